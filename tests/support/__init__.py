@@ -1,0 +1,1 @@
+"""Real servers and a raw client, shared by the tests and the benchmarks."""
