@@ -1,0 +1,49 @@
+"""Which keys belong to a cache alias."""
+
+import re
+
+OWN_ROOT = "kv!"
+
+
+def escape_glob(text: str) -> str:
+    """Return the Redis glob that matches exactly `text`."""
+    return re.sub(r"([*?\[\]\\])", r"\\\1", text)
+
+
+class Keyspace:
+    """The names of one alias's keys.
+
+    Cache entries are named as Django names them, `<prefix>:<version>:<key>`. Locks, limiters,
+    sessions and tags live under `root`, where no cache entry does.
+    """
+
+    def __init__(self, prefix: str, version: object = 1, start: str | None = None) -> None:
+        self.root = f"{OWN_ROOT}{prefix}:"
+        if start:
+            self._added_start = start
+            self.cache_glob = f"{escape_glob(start)}*"
+            shape = re.escape(start)
+        else:
+            # No integer prints as -0, so an added start cannot collide with a real version.
+            self._added_start = f"{prefix}:-0:"
+            # Insisting on a number keeps the prefix "shop" away from the prefix "shop:eu".
+            numbered = re.fullmatch("-?[0-9]+", str(version))
+            self.cache_glob = f"{escape_glob(prefix)}:{'[-0-9]*' if numbered else '*'}:*"
+            shape = f"{re.escape(prefix)}:{'-?[0-9]+' if numbered else '[^:]*'}:"
+        self._match = re.compile(shape).match
+
+    def own(self, kind: str, name: str = "") -> str:
+        """Name one of django_kv's own keys: `own("lock", "{a}")` is `kv!<prefix>:lock:{a}`."""
+        return f"{self.root}{kind}:{name}"
+
+    def own_glob(self, kind: str) -> str:
+        return f"{escape_glob(self.own(kind))}*"
+
+    def is_cache_entry(self, key: str | bytes) -> bool:
+        """The exact test, of which `cache_glob` is the closest that a glob can come."""
+        text = key if isinstance(key, str) else key.decode(errors="replace")
+        return self._match(text) is not None
+
+    def claim(self, key: str) -> str:
+        """Give a key from a KEY_FUNCTION the start that marks it as a cache entry."""
+        return key if self._match(key) else self._added_start + key

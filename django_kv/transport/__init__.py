@@ -1,0 +1,32 @@
+"""How django_kv talks to a server. See docs/client-design.md."""
+
+from django_kv.transport.client import Client
+from django_kv.transport.operations import (
+    Batch,
+    Call,
+    Command,
+    Operation,
+    Primaries,
+    Scan,
+    Script,
+    Sleep,
+    Steps,
+    on_every_primary,
+)
+from django_kv.transport.registry import disconnect_all, get_client
+
+__all__ = [
+    "Batch",
+    "Call",
+    "Client",
+    "Command",
+    "Operation",
+    "Primaries",
+    "Scan",
+    "Script",
+    "Sleep",
+    "Steps",
+    "disconnect_all",
+    "get_client",
+    "on_every_primary",
+]

@@ -1,0 +1,165 @@
+"""One socket to a server, with its reply parser."""
+
+import select
+import socket
+import ssl
+import time
+from collections.abc import Sequence
+from typing import Any, Final
+
+from hiredis import ProtocolError, Reader, pack_command
+
+from django_kv.conf import Config
+from django_kv.exceptions import AuthenticationFailed, ReplyError, Unavailable
+from django_kv.location import Address, format_address
+
+INCOMPLETE: Final = object()
+READ_SIZE: Final = 64 * 1024
+WOULD_BLOCK: Final = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+class Connection:
+    """The socket never blocks, so threads and event loops can take turns with one connection."""
+
+    def __init__(self, sock: socket.socket, address: Address) -> None:
+        sock.setblocking(False)
+        self.socket = sock
+        self.address = address
+        self.is_unix = isinstance(address, str)
+        self.reader = Reader(replyError=ReplyError, notEnoughData=INCOMPLETE)
+        self.generation = 0
+        poller = select.poll()
+        poller.register(sock, select.POLLIN)
+        self.poll = poller.poll
+
+    def write(self, data: bytes | memoryview) -> int:
+        """Send what the socket takes now, and return how much that was."""
+        try:
+            return self.socket.send(data)
+        except WOULD_BLOCK:
+            return 0
+
+    def fill(self) -> int:
+        """Feed the parser what has arrived, and return how much that was."""
+        try:
+            # More than a TLS record, so no decrypted bytes stay where `poll` cannot see them.
+            data = self.socket.recv(READ_SIZE)
+        except WOULD_BLOCK:
+            return 0
+        if not data:
+            raise ConnectionResetError("the server closed the connection")
+        self.reader.feed(data)
+        return len(data)
+
+    def is_broken(self) -> bool:
+        """Whether the server has hung up on this idle connection, or spoken out of turn."""
+        try:
+            return bool(self.poll(0)) and self.fill() > 0
+        except OSError:
+            return True
+
+    def send(self, data: bytes, timeout: float) -> None:
+        sent = self.write(data)
+        if sent < len(data):
+            self.send_rest(data, sent, timeout)
+
+    def send_rest(self, data: bytes, sent: int, timeout: float) -> None:
+        poller = select.poll()
+        poller.register(self.socket, select.POLLIN | select.POLLOUT)
+        view = memoryview(data)
+        while sent < len(data):
+            if not poller.poll(timeout * 1000):
+                raise TimeoutError(f"the server took no data for {timeout:g} s")
+            # The server may stop reading a long pipeline until its replies are taken.
+            self.fill()
+            sent += self.write(view[sent:])
+
+    def receive(self, timeout: float) -> Any:
+        while (reply := self.reader.gets()) is INCOMPLETE:
+            if not self.poll(timeout * 1000):
+                raise TimeoutError(f"no reply in {timeout:g} s")
+            self.fill()
+        return reply
+
+    def ask(self, commands: Sequence[tuple[Any, ...]], timeout: float) -> list[Any]:
+        self.send(b"".join(map(pack_command, commands)), timeout)
+        return [self.receive(timeout) for _ in commands]
+
+    def close(self) -> None:
+        self.socket.close()
+
+    __del__ = close
+
+
+class Unresponsive(Unavailable):
+    """Connecting failed slowly, so more attempts would hold up more callers."""
+
+
+def connect(address: Address, config: Config, *, sentinel: bool = False) -> Connection:
+    """Open a connection that is logged in and ready for commands."""
+    where = format_address(address)
+    try:
+        connection = Connection(_open_socket(address, config), address)
+        try:
+            _greet(connection, config, sentinel)
+        except BaseException:
+            connection.close()
+            raise
+    except AuthenticationFailed as error:
+        raise AuthenticationFailed(f"{where} refused the login: {error}") from None
+    except (OSError, ProtocolError, ReplyError) as error:
+        kind = Unresponsive if isinstance(error, TimeoutError) else Unavailable
+        raise kind(f"Cannot connect to {where}: {error}") from None
+    return connection
+
+
+def _open_socket(address: Address, config: Config) -> socket.socket:
+    if isinstance(address, str):
+        sock = socket.socket(socket.AF_UNIX)
+        try:
+            sock.settimeout(config.connect_timeout)
+            sock.connect(address)
+        except BaseException:
+            sock.close()
+            raise
+        return sock
+    context = _tls_context(config) if config.location.tls else None
+    sock = socket.create_connection(address, config.connect_timeout)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return context.wrap_socket(sock, server_hostname=address[0]) if context else sock
+
+
+def _tls_context(config: Config) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=config.tls_ca_file)
+    if config.tls_cert_file:
+        context.load_cert_chain(config.tls_cert_file, config.tls_key_file)
+    if not config.tls_verify:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context
+
+
+def _greet(connection: Connection, config: Config, sentinel: bool) -> None:
+    username = config.sentinel_username if sentinel else config.username
+    password = config.sentinel_password if sentinel else config.password
+    login = ("AUTH", username or "default", password or "") if username or password else ()
+    commands: list[tuple[Any, ...]] = [("HELLO", 3, *login)]
+    if config.location.db and not sentinel:
+        commands.append(("SELECT", config.location.db))
+    *replies, pong = connection.ask([*commands, ("PING",)], config.socket_timeout)
+    for reply in replies:
+        if isinstance(reply, ReplyError):
+            if reply.code in ("NOAUTH", "WRONGPASS"):
+                raise AuthenticationFailed(reply)
+            if str(reply).startswith("ERR unknown command"):
+                # This error would quote HELLO's arguments, the password among them.
+                raise ReplyError("the server does not speak RESP3, which came with Redis 6")
+            raise reply
+
+    deadline = time.monotonic() + config.loading_timeout
+    while isinstance(pong, ReplyError) and pong.code == "LOADING":
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still loading its data after {config.loading_timeout:g} s")
+        time.sleep(0.02)
+        [pong] = connection.ask([("PING",)], config.socket_timeout)

@@ -1,0 +1,112 @@
+"""The connections of one process to one server, and blocking requests on them."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from os import getpid
+from typing import Any, Final
+
+from hiredis import ProtocolError
+
+from django_kv.exceptions import OutcomeUnknown, Unavailable
+from django_kv.location import format_address
+from django_kv.transport.background import in_thread
+from django_kv.transport.connection import Connection, Unresponsive
+
+MAX_IDLE: Final = 64
+PROBE_PATIENCE: Final = 0.01
+
+
+class Disconnected(OutcomeUnknown):
+    """The connection broke, as opposed to timing out, so trying again costs little."""
+
+
+class Pool:
+    """Lends each connection to one borrower at a time.
+
+    It takes no lock: `list.pop` and `list.append` are atomic, and a lock could be held at a fork.
+    """
+
+    def __init__(self, connect: Callable[[], Connection], timeout: float) -> None:
+        self.timeout = timeout
+        self.generation = 0
+        self._connect = connect
+        self._idle: list[Connection] = []
+        self._pid = getpid()
+        self._stall: str | None = None
+        self._probe: Future[None] | None = None
+
+    def take_idle(self) -> Connection | None:
+        # Not os.register_at_fork: uWSGI forks from C, without running Python's hooks.
+        if self._pid != getpid():
+            self._idle, self._probe, self._stall = [], None, None
+            self._pid = getpid()
+        try:
+            while True:
+                connection = self._idle.pop()
+                if not connection.is_broken():
+                    return connection
+                connection.close()
+        except IndexError:
+            return None
+
+    def open(self) -> Connection:
+        """Connect. While the server hangs, fail at once and leave the waiting to one thread."""
+        if self._stall is not None:
+            if self._probe is None or self._probe.done():
+                self._probe = in_thread(lambda: self.release(self._open()))
+            wait([self._probe], PROBE_PATIENCE)
+            if (stall := self._stall) is not None:
+                raise Unavailable(stall)
+        return self._open()
+
+    def _open(self) -> Connection:
+        generation, stall = self.generation, None
+        try:
+            connection = self._connect()
+        except Unresponsive as error:
+            stall = str(error)
+            raise
+        finally:
+            self._stall = stall
+        connection.generation = generation
+        return connection
+
+    def release(self, connection: Connection) -> None:
+        if connection.generation == self.generation and len(self._idle) < MAX_IDLE:
+            self._idle.append(connection)
+        else:
+            connection.close()
+
+    def disconnect(self) -> None:
+        """Close the idle connections now, and the others when they come back."""
+        self.generation += 1
+        self._idle = []
+
+    def failure(self, connection: Connection, error: Exception) -> OutcomeUnknown:
+        """Give up on a connection with a request under way, and return the error to raise."""
+        connection.close()
+        message = f"Lost {format_address(connection.address)}: {error}"
+        if not isinstance(error, TimeoutError):
+            return Disconnected(message)
+        self.disconnect()
+        self._stall = message
+        return OutcomeUnknown(message)
+
+    def exchange(self, payload: bytes, count: int, block: float) -> Any:
+        """Send `payload`, and return its reply, or the list of `count` replies if that is not 0."""
+        connection = self.take_idle() or self.open()
+        timeout = self.timeout + block
+        try:
+            connection.send(payload, timeout)
+            if count:
+                reply = [connection.receive(timeout) for _ in range(count)]
+            else:
+                reply = connection.receive(timeout)
+        except (OSError, ProtocolError) as error:
+            raise self.failure(connection, error) from None
+        except BaseException:
+            # The reply is still to come, and the next borrower must not get it.
+            connection.close()
+            raise
+        self.release(connection)
+        return reply

@@ -1,0 +1,45 @@
+"""Keeps one client for each set of settings, for the life of the process."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+
+from django_kv.conf import alias_params, parse_config
+from django_kv.transport.client import Client
+
+_by_settings: dict[str, Client] = {}
+_by_alias: dict[str, Client] = {}
+
+
+def get_client(using: str = "default") -> Client:
+    """Return the client of an alias in CACHES. It connects when it is first used."""
+    try:
+        return _by_alias[using]
+    except KeyError:
+        params = alias_params(using)
+        return _by_alias.setdefault(using, client_for(params.get("LOCATION"), params))
+
+
+def client_for(location: Any, params: Mapping[str, Any]) -> Client:
+    """Django makes a backend per thread, and under ASGI per request. They all share this client."""
+    get = params.get
+    identity = repr((location or "", get("KEY_PREFIX", ""), get("VERSION", 1), get("OPTIONS")))
+    try:
+        return _by_settings[identity]
+    except KeyError:
+        return _by_settings.setdefault(identity, Client(parse_config(location, params)))
+
+
+def disconnect_all() -> None:
+    """Drop every client's connections. The next call makes new ones."""
+    for client in list(_by_settings.values()):
+        client.disconnect()
+
+
+@receiver(setting_changed)
+def _forget_aliases(*, setting: str, **kwargs: Any) -> None:
+    if setting == "CACHES":
+        _by_alias.clear()
+        disconnect_all()

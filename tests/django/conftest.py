@@ -1,0 +1,82 @@
+"""Configures Django, and runs each test that asks for `kv_client` on every kind of server.
+
+`KV_BACKENDS=cluster,sentinel pytest tests/django` chooses the servers.
+"""
+
+import os
+from importlib.util import find_spec
+
+import django
+import pytest
+from django.conf import settings as django_settings
+
+from django_kv.transport import get_client, on_every_primary
+from support.backends import KV_CACHE, Backend
+
+DEFAULT_BACKENDS = "kvserver,redis" if find_spec("kvserver.__main__") else "redis"
+BACKENDS = os.environ.get("KV_BACKENDS", DEFAULT_BACKENDS).split(",")
+
+if not django_settings.configured:
+    django_settings.configure(
+        SECRET_KEY="for tests only",
+        ALLOWED_HOSTS=["*"],
+        DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}},
+        INSTALLED_APPS=[
+            "django.contrib.admin",
+            "django.contrib.auth",
+            "django.contrib.contenttypes",
+            "django.contrib.messages",
+            "django.contrib.sessions",
+            "django.contrib.staticfiles",
+            "django_kv",
+        ],
+        MIDDLEWARE=[
+            "django.contrib.sessions.middleware.SessionMiddleware",
+            "django.middleware.csrf.CsrfViewMiddleware",
+            "django.contrib.auth.middleware.AuthenticationMiddleware",
+            "django.contrib.messages.middleware.MessageMiddleware",
+        ],
+        TEMPLATES=[
+            {
+                "BACKEND": "django.template.backends.django.DjangoTemplates",
+                "APP_DIRS": True,
+                "OPTIONS": {
+                    "context_processors": [
+                        "django.template.context_processors.request",
+                        "django.contrib.auth.context_processors.auth",
+                        "django.contrib.messages.context_processors.messages",
+                    ]
+                },
+            }
+        ],
+        PASSWORD_HASHERS=["django.contrib.auth.hashers.MD5PasswordHasher"],
+        STATIC_URL="/static/",
+    )
+    django.setup()
+
+
+@pytest.fixture(scope="session", params=BACKENDS)
+def backend(request, tmp_path_factory):
+    """A shared server, or set of servers: `.name`, `.location`, `.servers`."""
+    with Backend(request.param, tmp_path_factory.mktemp(request.param)) as backend:
+        yield backend
+
+
+@pytest.fixture
+def use_cache(settings):
+    """`use_cache(location, alias=, KEY_PREFIX=, OPTIONS=…)` adds an alias; returns its client."""
+
+    def use(location, alias="default", **params):
+        entry = {"BACKEND": KV_CACHE, "LOCATION": location, **params}
+        settings.CACHES = {**settings.CACHES, alias: entry}
+        return get_client(alias)
+
+    return use
+
+
+@pytest.fixture
+def kv_client(backend, use_cache):
+    """Points the default alias at an empty `backend`, and returns its client."""
+    client = use_cache(backend.location)
+    client.run(on_every_primary("FLUSHALL"))
+    return client
