@@ -1,0 +1,180 @@
+"""What Lock and Semaphore have in common."""
+
+import asyncio
+import math
+import threading
+from abc import ABC, abstractmethod
+from types import EllipsisType, TracebackType
+from typing import Generic, Self, TypeVar
+
+from django_kv.exceptions import KVError, OutcomeUnknown, Unavailable
+from django_kv.locks.errors import LockLost, LockNotHeld, LockTimeout
+from django_kv.locks.lease import Lease
+from django_kv.locks.watchdog import watchdog
+from django_kv.transport import Client, Steps, get_client
+
+L = TypeVar("L", bound=Lease)
+
+MAX_TTL = 10 * 365 * 86400
+
+
+def current_owner() -> object:
+    """The running task, or else the thread."""
+    loop = asyncio._get_running_loop()
+    return (loop and asyncio.current_task(loop)) or threading.current_thread()
+
+
+def checked_ttl(seconds: float) -> float:
+    if not (isinstance(seconds, int | float) and 0.001 <= seconds <= MAX_TTL):
+        raise ValueError(f"A lock's ttl is in seconds, from 0.001 to ten years, not {seconds!r}.")
+    return seconds
+
+
+def checked_wait(seconds: float | None) -> float:
+    if seconds is None:
+        return math.inf
+    if isinstance(seconds, bool) or not (isinstance(seconds, int | float) and seconds >= 0):
+        raise ValueError(f"A lock's wait is 0 or more seconds, or None, not {seconds!r}.")
+    return seconds
+
+
+class BaseLock(ABC, Generic[L]):
+    """Threads and tasks may share an instance: each then works on its own hold."""
+
+    def __init__(
+        self, name: str, ttl: float, wait: float | None, renew: bool, replicate: bool, using: str
+    ) -> None:
+        if not name or not isinstance(name, str):
+            raise ValueError(f"A lock's name must be a string that is not empty, not {name!r}.")
+        self.name = name
+        self.ttl = checked_ttl(ttl)
+        self.wait = checked_wait(wait)
+        self.renew = renew
+        self.replicate = replicate
+        self.using = using
+        self._holds: list[L] = []
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    @property
+    def lost(self) -> bool:
+        """Whether the current hold has ended without a release. This asks no server."""
+        return self._hold().lost
+
+    def acquire(self, *, wait: float | EllipsisType | None = ...) -> bool:
+        """Return whether the lock was taken within `wait` seconds (default: the lock's own)."""
+        client = get_client(self.using)
+        return client.run(self._acquire(client, wait))
+
+    async def aacquire(self, *, wait: float | EllipsisType | None = ...) -> bool:
+        client = get_client(self.using)
+        return await client.arun(self._acquire(client, wait))
+
+    def release(self) -> None:
+        """Give the lock up. Raises LockLost if it did not last until now."""
+        lease = self._hold()
+        lease.client.run(self._release(lease))
+
+    async def arelease(self) -> None:
+        lease = self._hold()
+        await lease.client.arun(self._release(lease))
+
+    def extend(self, ttl: float | None = None) -> None:
+        """Make the lease last at least `ttl` seconds from now, or raise LockLost."""
+        lease = self._hold()
+        lease.client.run(self._extend(lease, ttl))
+
+    async def aextend(self, ttl: float | None = None) -> None:
+        lease = self._hold()
+        await lease.client.arun(self._extend(lease, ttl))
+
+    def __enter__(self) -> Self:
+        if not self.acquire():
+            raise self.timeout_error()
+        return self
+
+    async def __aenter__(self) -> Self:
+        if not await self.aacquire():
+            raise self.timeout_error()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
+        lease = self._hold()
+        lease.client.run(self._leave(lease, error))
+
+    async def __aexit__(
+        self, kind: object, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        lease = self._hold()
+        await lease.client.arun(self._leave(lease, error))
+
+    def timeout_error(self) -> LockTimeout:
+        return LockTimeout(f"The lock {self.name!r} was still taken after {self.wait:g} s.")
+
+    @abstractmethod
+    def _new_lease(self, client: Client) -> L: ...
+
+    def _hold(self) -> L:
+        holds = self._holds.copy()
+        if not holds:
+            raise LockNotHeld(f"The lock {self.name!r} is not held.")
+        if len(holds) > 1:
+            owner = current_owner()
+            for lease in reversed(holds):
+                if lease.owner is owner:
+                    return lease
+        return holds[0]
+
+    def _acquire(self, client: Client, wait: float | EllipsisType | None) -> Steps[bool]:
+        patience = self.wait if isinstance(wait, EllipsisType) else checked_wait(wait)
+        lease = self._new_lease(client)
+        try:
+            if not (yield from lease.take(patience)):
+                return False
+        except BaseException as error:
+            refused = isinstance(error, KVError) and not isinstance(error, OutcomeUnknown)
+            if lease.answered or not refused:
+                watchdog().abandon(lease)
+            raise
+        lease.owner = current_owner()
+        self._holds.append(lease)
+        if self.renew:
+            watchdog().watch(lease)
+        return True
+
+    def _release(self, lease: L) -> Steps[None]:
+        lost = lease.lost
+        if self._let_go(lease):
+            try:
+                lost = not (yield lease.release()) or lost
+            except BaseException as error:
+                watchdog().abandon(lease)
+                if not (lost and isinstance(error, Unavailable)):
+                    raise
+        if lost:
+            raise self._lost_error()
+
+    def _let_go(self, lease: L) -> bool:
+        """Undo one acquire in this process. Return whether that was the outermost."""
+        self._holds.remove(lease)
+        lease.depth -= 1
+        if lease.depth == 0:
+            watchdog().forget(lease)
+        return lease.depth == 0
+
+    def _leave(self, lease: L, pending: BaseException | None) -> Steps[None]:
+        try:
+            yield from self._release(lease)
+        except KVError as error:
+            if pending is None:
+                raise
+            # Replacing the block's own exception could swallow a cancellation.
+            pending.add_note(f"Then, releasing the lock {self.name!r} failed: {error!r}")
+
+    def _extend(self, lease: L, ttl: float | None) -> Steps[None]:
+        if not (yield from lease.extend(self.ttl if ttl is None else checked_ttl(ttl))):
+            raise self._lost_error()
+
+    def _lost_error(self) -> LockLost:
+        return LockLost(f"The lock {self.name!r} was lost: another may have held it meanwhile.")

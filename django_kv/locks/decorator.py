@@ -1,0 +1,165 @@
+"""`@locked`: runs a function or a view under a lock that is named from its arguments."""
+
+import inspect
+import re
+from collections.abc import Callable
+from contextlib import AsyncExitStack, ExitStack
+from string import Formatter
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+
+from django_kv.decorating import (
+    Arguments,
+    F,
+    Function,
+    Keywords,
+    decorate_class,
+    find_request,
+    load_user,
+    undecorated,
+    wrap,
+)
+from django_kv.locks.lock import Lock
+from django_kv.locks.transactions import TransactionHold, request_transactions
+
+
+def conflict(request: HttpRequest) -> HttpResponseBase:
+    return HttpResponse(
+        "Another request is working on this. Try again shortly.\n",
+        status=409,
+        content_type="text/plain; charset=utf-8",
+    )
+
+
+class locked:
+    """Decorate a function or a view so that it runs under a Lock.
+
+    `name` is a format string over the arguments, or a callable that takes the same arguments.
+    When the wait ends, a view answers with `on_conflict(request)` and a function raises
+    LockTimeout. The other arguments are those of Lock.
+    """
+
+    def __init__(
+        self,
+        name: str | Callable[..., str],
+        *,
+        ttl: float = 30,
+        wait: float | None = None,
+        renew: bool = True,
+        reentrant: bool = False,
+        replicate: bool = True,
+        using: str = "default",
+        on_conflict: Callable[[HttpRequest], HttpResponseBase] = conflict,
+    ) -> None:
+        self.name = name
+        self.on_conflict = on_conflict
+        self.options: Keywords = {
+            "ttl": ttl,
+            "wait": wait,
+            "renew": renew,
+            "reentrant": reentrant,
+            "replicate": replicate,
+            "using": using,
+        }
+        Lock("any" if callable(name) else name, **self.options)  # Bad options fail at import.
+        self.fields = [] if callable(name) else _fields(name)
+        self.needs_user = callable(name) or any(".user" in field for field in self.fields)
+
+    def __call__(self, target: F) -> F:
+        if isinstance(target, type):
+            return decorate_class(target, self)
+        guarded = _Guarded(self, target)
+        return wrap(target, guarded.call, guarded.acall)
+
+
+def _fields(template: str) -> list[str]:
+    return [field for _, field, _, _ in Formatter().parse(template) if field is not None]
+
+
+class _Guarded:
+    def __init__(self, spec: locked, function: Function) -> None:
+        self.spec = spec
+        self.function = function
+        inner = undecorated(function)
+        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+            raise TypeError("@locked would release before a generator runs: use Lock inside it.")
+        self.signature = inspect.signature(inner)
+        parameters = self.signature.parameters.values()
+        self.rest = next((each.name for each in parameters if each.kind is each.VAR_KEYWORD), None)
+        for field in spec.fields:
+            argument = re.split(r"[.\[]", field)[0]
+            known = argument in self.signature.parameters or self.rest
+            if not (argument.isidentifier() and known):
+                raise ValueError(f"{{{field}}} in {spec.name!r} names no argument of {inner!r}.")
+
+    def call(self, args: Arguments, kwargs: Keywords) -> Any:
+        request = find_request(args, kwargs)
+        lock = self._lock(args, kwargs)
+        if request is not None and _kept_for_transaction(request, lock):
+            return self._run(args, kwargs)
+        if not lock.acquire():
+            return self._refuse(request, lock)
+        if request is not None and (transactions := request_transactions()):
+            hold = _transaction_holds(request)[lock.using, lock.name] = TransactionHold(
+                lock, transactions
+            )
+            try:
+                response = self._run(args, kwargs)
+                # Hearing of a lost lock now still rolls the transaction back.
+                lock.extend()
+                return response
+            finally:
+                hold.finish_one()
+        with ExitStack() as stack:
+            stack.push(lock)
+            return self._run(args, kwargs)
+
+    async def acall(self, args: Arguments, kwargs: Keywords) -> Any:
+        request = find_request(args, kwargs)
+        if request is not None and self.spec.needs_user:
+            await load_user(request)
+        lock = self._lock(args, kwargs)
+        if not await lock.aacquire():
+            return self._refuse(request, lock)
+        async with AsyncExitStack() as stack:
+            stack.push_async_exit(lock)
+            return await self.function(*args, **kwargs)
+
+    def _run(self, args: Arguments, kwargs: Keywords) -> Any:
+        result = self.function(*args, **kwargs)
+        if inspect.iscoroutine(result):
+            result.close()
+            raise TypeError(
+                f"{self.function!r} returned a coroutine, which would run without the lock. "
+                "Put @locked directly on the async function."
+            )
+        return result
+
+    def _refuse(self, request: HttpRequest | None, lock: Lock) -> HttpResponseBase:
+        if request is None:
+            raise lock.timeout_error()
+        return self.spec.on_conflict(request)
+
+    def _lock(self, args: Arguments, kwargs: Keywords) -> Lock:
+        name = self.spec.name
+        if callable(name):
+            return Lock(name(*args, **kwargs), **self.spec.options)
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        values = {**kwargs, **bound.arguments}
+        try:
+            return Lock(name.format_map(values), **self.spec.options)
+        except KeyError as missing:
+            raise ValueError(f"The lock's name {name!r} needs an argument {missing}.") from None
+
+
+def _transaction_holds(request: HttpRequest) -> dict[tuple[str, str], TransactionHold]:
+    holds: dict[tuple[str, str], TransactionHold] = vars(request).setdefault("_kv_locks", {})
+    return holds
+
+
+def _kept_for_transaction(request: HttpRequest, lock: Lock) -> bool:
+    """Whether an earlier call in this request still has the lock, and so would block this one."""
+    hold = _transaction_holds(request).get((lock.using, lock.name))
+    return bool(hold and hold.unfinished)

@@ -1,0 +1,110 @@
+"""One hold of a lock or of a semaphore's permit, from the first attempt to the release."""
+
+import math
+import os
+import zlib
+from abc import ABC, abstractmethod
+from time import monotonic
+from typing import ClassVar
+
+from django_kv.exceptions import OutcomeUnknown
+from django_kv.transport import Batch, Client, Command, Steps
+
+# Stored format: a name's keys carry one of this many hash tags, and each tag has a fence counter.
+TAGS = 256
+# Redis reads a timeout that rounds to 0 ms as "for ever".
+SHORTEST_BLOCK = 0.002
+
+
+def hash_tag(name: str) -> str:
+    return f"{{{zlib.crc32(name.encode()) % TAGS}}}"
+
+
+def milliseconds(seconds: float) -> int:
+    return math.ceil(seconds * 1000)
+
+
+class Lease(ABC):
+    """`deadline` is on this process's clock, and never later than the lease's end on the server."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, client: Client, name: str, ttl: float, replicate: bool) -> None:
+        self.client = client
+        self.name = name
+        self.ttl = ttl
+        self.replicate = replicate
+        self.tagged_name = hash_tag(name) + name
+        self.key = client.keys.own(self.kind, self.tagged_name)
+        self.wake_key = client.keys.own(f"{self.kind}-wake", self.tagged_name)
+        self.token = os.urandom(16).hex()
+        self.deadline = 0.0
+        self.owner: object = None
+        self.depth = 1
+        self.answered = False
+        self._lost = False
+
+    @property
+    def lost(self) -> bool:
+        """Once true it stays true, even if a late renewal finds the token in place."""
+        if monotonic() >= self.deadline:
+            self._lost = True
+        return self._lost
+
+    @abstractmethod
+    def attempt(self) -> Command[int]:
+        """Its result is 0 if that took the lease, else the ms until a holder's lease ends."""
+
+    @abstractmethod
+    def prolong(self, seconds: float) -> Command[int]:
+        """Its result is 1 if the lease is still held, and then it lasts at least `seconds`."""
+
+    @abstractmethod
+    def release(self) -> Command[int]:
+        """Its result is 1 if the lease was still held. Either way a waiter is woken if need be."""
+
+    def take(self, wait: float) -> Steps[bool]:
+        """Take the lease, queueing for up to `wait` seconds."""
+        sent = monotonic()
+        give_up = sent + wait
+        busy_ms = yield self.attempt()
+        self.answered = True
+        while True:
+            if not busy_ms and (yield from self.begin(sent)):
+                return True
+            sent = monotonic()
+            if sent >= give_up:
+                return False
+            # A release wakes this sleep. Failing that it ends with the holder's lease, or with
+            # the earliest that a later holder's can end if it has this ttl too.
+            sleep = max(min(busy_ms / 1000, max(self.ttl, 1), give_up - sent), SHORTEST_BLOCK)
+            wake = Command[object]("BLPOP", self.wake_key, f"{sleep:.3f}", block=sleep)
+            try:
+                # Sent together, the attempt runs as the release happens: nobody can push in.
+                _, busy_ms = yield Batch([wake, self.attempt()])
+            except OutcomeUnknown:
+                busy_ms = yield self.attempt()
+
+    def begin(self, sent: float) -> Steps[bool]:
+        """Start a hold that the server granted at some time after `sent`."""
+        self.deadline = sent + self.ttl
+        if monotonic() - sent < self.ttl / 100:
+            return True
+        # After a long wait or a pause, only the server knows how much of the lease is left.
+        return (yield from self._prolong(self.ttl))
+
+    def extend(self, seconds: float) -> Steps[bool]:
+        """Make the lease last at least `seconds` more, unless it is lost."""
+        if not self.lost and not (yield from self._prolong(seconds)):
+            self.mark_lost()
+        return not self.lost
+
+    def mark_lost(self) -> None:
+        self._lost = True
+
+    def _prolong(self, seconds: float) -> Steps[bool]:
+        sent = monotonic()
+        if not (yield self.prolong(seconds)):
+            return False
+        self.deadline = max(self.deadline, sent + seconds)
+        return True

@@ -1,0 +1,33 @@
+-- Usage is this window's count, plus the last window's in the proportion that it still overlaps
+-- the period. The key holds "<end in ms> <last count> <this count>" for each rate.
+local stored = string.gmatch(redis.call('GET', key) or '', '(%d+) (%d+) (%d+)')
+local state, life = '', 0
+
+for i = 3, #ARGV, 2 do
+  local limit, period = tonumber(ARGV[i]), tonumber(ARGV[i + 1])
+  local ends, last, current = stored()
+  ends, last, current = tonumber(ends) or 0, tonumber(last), tonumber(current)
+  if ends + period <= now then
+    ends, last, current = now + period, 0, 0
+  elseif ends <= now then
+    ends, last, current = ends + period, current, 0
+  end
+  local rest = ends - now
+  local left = limit - current - math.ceil(last * math.min(rest, period) / period)
+  local wait = 0
+  if cost > limit then
+    wait = period
+  elseif cost > limit - current then
+    wait = rest + period - math.floor((limit - cost) * period / current)
+  elseif cost > left then
+    wait = math.max(rest - math.floor((limit - current - cost) * period / last), 1)
+  end
+  report(left, wait, (current > 0 or hit and wait == 0) and rest + period or rest)
+  life = math.max(life, rest + period)
+  state = state .. string.format('%d %d %d ', ends, last, current + cost)
+end
+
+if charge then
+  redis.call('SET', key, state, 'PXAT', string.format('%d', now + life))
+end
+return reply

@@ -1,0 +1,21 @@
+-- A bucket holds `limit` tokens and refills evenly over the period.
+-- The key holds "<time in ms> <tokens>" for each rate.
+local stored = string.gmatch(redis.call('GET', key) or '', '(%d+) (%S+)')
+local state, life = '', 0
+
+for i = 3, #ARGV, 2 do
+  local limit, period = tonumber(ARGV[i]), tonumber(ARGV[i + 1])
+  local since, tokens = stored()
+  tokens = since and math.min(tokens + math.max(now - since, 0) * limit / period, limit) or limit
+  local interval = period / math.max(limit, 1)
+  local wait = math.max(math.ceil((cost - tokens) * interval), 0)
+  local refilled = math.ceil((limit - tokens + (hit and wait == 0 and cost or 0)) * interval)
+  report(tokens, wait, refilled)
+  life = math.max(life, refilled)
+  state = state .. string.format('%d %.17g ', now, tokens - cost)
+end
+
+if charge then
+  redis.call('SET', key, state, 'PXAT', string.format('%d', now + life))
+end
+return reply

@@ -1,0 +1,6 @@
+-- ARGV: token, ttl in ms. Returns 1 if the token holds a permit.
+if not held then
+  return 0
+end
+lease(ARGV[2])
+return 1

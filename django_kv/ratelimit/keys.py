@@ -1,0 +1,89 @@
+"""Says whose allowance a request is charged to."""
+
+import json
+import unicodedata
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeAlias
+
+from django.http import HttpRequest
+
+from django_kv.ratelimit.addresses import client_network, meta_name
+from django_kv.ratelimit.limiter import digest
+
+KeyFunction: TypeAlias = Callable[[Any], str | int | None]
+
+
+def by_ip(request: HttpRequest) -> str:
+    return f"ip:{client_network(request)}"
+
+
+def by_user(request: HttpRequest) -> str:
+    return f"user:{request.user.pk}" if _signed_in(request) else "anonymous"
+
+
+def by_user_or_ip(request: HttpRequest) -> str:
+    return by_user(request) if _signed_in(request) else by_ip(request)
+
+
+def _signed_in(request: HttpRequest) -> bool:
+    # REST framework can be set to give None for an anonymous user.
+    return bool(request.user and request.user.is_authenticated)
+
+
+def _by_header(name: str, request: HttpRequest) -> str:
+    return _by_value(request, "header", request.META.get(name, "").strip())
+
+
+def _by_field(name: str, request: HttpRequest) -> str:
+    # A form drops spaces and normalizes Unicode, and many logins ignore case. Each spelling
+    # would otherwise have an allowance of its own.
+    text = unicodedata.normalize("NFKC", str(_field(name, request))).strip().casefold()
+    return _by_value(request, "field", text)
+
+
+def _field(name: str, request: HttpRequest) -> object:
+    if request.method in ("GET", "HEAD"):
+        return request.GET.get(name, "")
+    body: Any
+    if hasattr(request, "_request"):
+        body = getattr(request, "data", None)  # REST framework has parsed it.
+    elif (request.content_type or "").endswith("json"):
+        try:
+            body = json.loads(request.body)
+        except (ValueError, RecursionError):
+            body = None
+    else:
+        body = request.POST
+    if isinstance(body, Mapping) and name in body:
+        return body[name]
+    return request.GET.get(name, "")
+
+
+def _by_value(request: HttpRequest, kind: str, value: str) -> str:
+    # A digest, since the value may be an API key, or a password typed into the wrong box.
+    return f"{kind}:{digest(value)}" if value else by_ip(request)
+
+
+_NAMED = {"ip": by_ip, "user": by_user, "user_or_ip": by_user_or_ip}
+
+
+def key_function(key: str | KeyFunction) -> KeyFunction:
+    if callable(key):
+        return key
+    kind, _, name = (part.strip() for part in str(key).partition(":"))
+    kind = kind.lower().replace("-", "_")
+    if kind in _NAMED and not name:
+        return _NAMED[kind]
+    if kind == "header" and name:
+        return partial(_by_header, meta_name(name))
+    if kind == "field" and name:
+        return partial(_by_field, name)
+    raise ValueError(
+        f"There is no rate-limit key {key!r}. Use 'ip', 'user', 'user_or_ip', "
+        "'header:<name>', 'field:<name>' or a callable."
+    )
+
+
+def reads_user(key: str | KeyFunction) -> bool:
+    return callable(key) or key_function(key) in (by_user, by_user_or_ip)

@@ -1,0 +1,216 @@
+"""`@ratelimit`: applies a limiter to requests."""
+
+import logging
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from http import HTTPMethod
+from typing import Any, NamedTuple
+
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+
+from django_kv.decorating import (
+    Arguments,
+    F,
+    Function,
+    Keywords,
+    decorate_class,
+    find_request,
+    load_user,
+    view_instance,
+    wrap,
+)
+from django_kv.exceptions import ReplyError, Unavailable
+from django_kv.ratelimit.keys import KeyFunction, key_function, reads_user
+from django_kv.ratelimit.limiter import (
+    Algorithm,
+    Decision,
+    RateLimiter,
+    checked_algorithm,
+    checked_cost,
+)
+from django_kv.ratelimit.rates import parse_rates
+from django_kv.transport import Steps, get_client
+
+logger = logging.getLogger("django_kv.ratelimit")
+
+_PLAIN_TEXT = "text/plain; charset=utf-8"
+_limiter = lru_cache(maxsize=4096)(RateLimiter)
+
+
+def too_many_requests(request: HttpRequest, decision: Decision) -> HttpResponseBase:
+    return HttpResponse("Too many requests.\n", status=429, content_type=_PLAIN_TEXT)
+
+
+def service_unavailable() -> HttpResponseBase:
+    return HttpResponse(
+        "The service is unavailable.\n",
+        status=503,
+        content_type=_PLAIN_TEXT,
+        headers={"Retry-After": "1"},
+    )
+
+
+class Charge(NamedTuple):
+    limiter: RateLimiter
+    key: str | int
+    cost: int
+
+
+class ratelimit:
+    """Decorate a view so that it answers 429 past `rate`. See docs/rate-limits.md."""
+
+    def __init__(
+        self,
+        rate: str | Callable[[Any], str | None],
+        *,
+        key: str | KeyFunction = "ip",
+        methods: str | Iterable[str] | None = None,
+        group: str | None = None,
+        cost: int | Callable[[Any], int] = 1,
+        algorithm: Algorithm = "sliding_log",
+        block: bool = True,
+        on_refusal: Callable[[Any, Decision], HttpResponseBase] = too_many_requests,
+        fail_open: bool = False,
+        using: str = "default",
+    ) -> None:
+        if not callable(rate):
+            parse_rates(rate)
+        self.rate = rate
+        self.key = key_function(key)
+        self.methods = None if methods is None else _parse_methods(methods)
+        self.group = group
+        self.cost = cost if callable(cost) else checked_cost(cost)
+        self.algorithm = checked_algorithm(algorithm)
+        self.block = block
+        self.on_refusal = on_refusal
+        self.fail_open = fail_open
+        self.using = using
+        self._reads_user = reads_user(key) or callable(rate) or callable(cost)
+        # Two limits on one view must not share a count, even when both fall back to the address.
+        source = _dotted_name(key) if callable(key) else key
+        self._variant = ",".join([source, *sorted(self.methods or ())])
+
+    def __call__(self, target: F) -> F:
+        if isinstance(target, type):
+            return decorate_class(target, self)
+
+        def call(args: Arguments, kwargs: Keywords) -> Any:
+            refusal = self.screen(_request(target, args, kwargs), _view_name(target, args))
+            return target(*args, **kwargs) if refusal is None else refusal
+
+        async def acall(args: Arguments, kwargs: Keywords) -> Any:
+            refusal = await self.ascreen(_request(target, args, kwargs), _view_name(target, args))
+            return await target(*args, **kwargs) if refusal is None else refusal
+
+        return wrap(target, call, acall)
+
+    def reset(self, request: HttpRequest) -> None:
+        """Give the request's sender its allowance back, as after a successful login."""
+        if charge := self._charge(request, self._named_group()):
+            charge.limiter.reset(charge.key)
+
+    async def areset(self, request: HttpRequest) -> None:
+        if self._reads_user:
+            await load_user(request)
+        if charge := self._charge(request, self._named_group()):
+            await charge.limiter.areset(charge.key)
+
+    def screen(self, request: HttpRequest, scope: str) -> HttpResponseBase | None:
+        """Charge the request. Return the response that refuses it, or None to let it in."""
+        try:
+            return self._refusal(request, self.decide(request, scope))
+        except Undecided:
+            return service_unavailable()
+
+    async def ascreen(self, request: HttpRequest, scope: str) -> HttpResponseBase | None:
+        if self._reads_user and self._covers(request):
+            await load_user(request)
+        try:
+            decision = await get_client(self.using).arun(self._decide(request, scope))
+        except Undecided:
+            return service_unavailable()
+        return self._refusal(request, decision)
+
+    def decide(self, request: HttpRequest, scope: str) -> Decision | None:
+        """Charge the request and mark it. Return None if the limit does not apply to it."""
+        return get_client(self.using).run(self._decide(request, scope))
+
+    def _decide(self, request: Any, scope: str) -> Steps[Decision | None]:
+        if not hasattr(request, "limited"):
+            request.limited, request.ratelimit = False, None
+        group = f"{scope},{self._variant}" if self.group is None else self.group
+        if not (self._covers(request) and (charge := self._charge(request, group))):
+            return None
+        try:
+            decision = yield from charge.limiter.hit_steps(
+                get_client(self.using), charge.key, charge.cost
+            )
+        except (Unavailable, ReplyError) as error:
+            if isinstance(error, ReplyError) and error.code not in ("OOM", "MISCONF"):
+                raise
+            logger.error("The rate limit %r could not be checked: %s", group, error)
+            if self.fail_open:
+                return None
+            raise Undecided from error
+        if not request.limited:
+            request.limited, request.ratelimit = not decision.allowed, decision
+        return decision
+
+    def _covers(self, request: HttpRequest) -> bool:
+        return self.methods is None or request.method in self.methods
+
+    def _charge(self, request: HttpRequest, group: str) -> Charge | None:
+        rate = self.rate(request) if callable(self.rate) else self.rate
+        if rate is None or (key := self.key(request)) is None:
+            return None
+        limiter = _limiter(rate, algorithm=self.algorithm, group=group, using=self.using)
+        return Charge(limiter, key, self.cost(request) if callable(self.cost) else self.cost)
+
+    def _refusal(self, request: HttpRequest, decision: Decision | None) -> HttpResponseBase | None:
+        if decision is None or decision.allowed or not self.block:
+            return None
+        response = self.on_refusal(request, decision)
+        for name, value in decision.headers.items():
+            response.setdefault(name, value)
+        return response
+
+    def _named_group(self) -> str:
+        if self.group is None:
+            raise ValueError("Only a limit that has a group= can be reset.")
+        return self.group
+
+
+class Undecided(Exception):
+    """The server could not count the request, and the limit does not fail open."""
+
+
+def _parse_methods(methods: str | Iterable[str]) -> frozenset[str]:
+    names = methods.replace(",", " ").split() if isinstance(methods, str) else methods
+    parsed = {name.strip().upper() for name in names}
+    if not parsed or parsed - {*HTTPMethod, "QUERY", "UNSAFE"}:
+        raise ValueError(f"methods must name HTTP methods, or be 'unsafe', not {methods!r}.")
+    if "UNSAFE" in parsed:
+        parsed = parsed - {"UNSAFE"} | {"DELETE", "PATCH", "POST", "PUT"}
+    # Django answers HEAD by running the view for GET.
+    return frozenset(parsed | {"HEAD"} if "GET" in parsed else parsed)
+
+
+def _request(view: Function, args: Arguments, kwargs: Keywords) -> HttpRequest:
+    if (request := find_request(args, kwargs)) is None:
+        raise TypeError(f"{view!r} was given no request. Outside views, use RateLimiter.")
+    return request
+
+
+def _view_name(view: Function, args: Arguments) -> str:
+    """A name that is the same in every process, and differs between views that share a method."""
+    if instance := view_instance(view, args):
+        return f"{_dotted_name(type(instance))}.{view.__name__}"
+    return _dotted_name(getattr(view, "view_class", None) or getattr(view, "cls", view))
+
+
+def _dotted_name(thing: Any) -> str:
+    thing = getattr(thing, "func", thing)
+    if isinstance(thing, type):
+        # REST framework's @api_view names its class by __name__ alone.
+        return f"{thing.__module__}.{thing.__name__}"
+    return f"{thing.__module__}.{getattr(thing, '__qualname__', type(thing).__name__)}"

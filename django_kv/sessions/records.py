@@ -1,0 +1,50 @@
+"""How a session is stored: one line of header, then whatever SESSION_SERIALIZER wrote."""
+
+import hashlib
+from typing import NamedTuple, Self
+from urllib.parse import quote, unquote
+
+from django_kv.transport import Client
+
+REVISION_LENGTH = 16
+
+
+class Header(NamedTuple):
+    """Times are Unix times in whole seconds."""
+
+    revision: str
+    created: int
+    saved: int
+    expires: int
+    indexed_until: int
+    user_id: str
+
+    @classmethod
+    def of(cls, record: bytes) -> Self:
+        # Fields that a later version appends are ignored.
+        revision, created, saved, expires, indexed_until, user_id, *_ = (
+            record[: record.index(b"\n")].decode().split(" ")
+        )
+        times = int(created), int(saved), int(expires), int(indexed_until)
+        return cls(revision, *times, unquote(user_id))
+
+    def record(self, payload: bytes) -> bytes:
+        line = " ".join([*map(str, self[:-1]), quote(self.user_id)])
+        return b"%s\n%s" % (line.encode(), payload)
+
+
+def payload_of(record: bytes) -> bytes:
+    return record.partition(b"\n")[2]
+
+
+def session_id(session_key: str) -> str:
+    """What a session is stored under. Unlike its key, this logs nobody in."""
+    return hashlib.sha256(session_key.encode(errors="surrogatepass")).hexdigest()
+
+
+def record_key(client: Client, id: str) -> str:
+    return client.keys.own("session", id)
+
+
+def index_key(client: Client, user_id: str) -> str:
+    return client.keys.own("user-sessions", user_id)

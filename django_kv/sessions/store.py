@@ -1,0 +1,252 @@
+"""Django's session contract, on one key per session."""
+
+import logging
+import math
+import os
+import time
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth import SESSION_KEY as USER_KEY
+from django.contrib.sessions.backends.base import (
+    VALID_KEY_CHARS,
+    CreateError,
+    SessionBase,
+    UpdateError,
+)
+from django.contrib.sessions.exceptions import SessionInterrupted
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+from django.utils.crypto import get_random_string
+
+from django_kv import lua
+from django_kv.sessions.merging import merge
+from django_kv.sessions.records import (
+    REVISION_LENGTH,
+    Header,
+    index_key,
+    payload_of,
+    record_key,
+    session_id,
+)
+from django_kv.transport import Command, Steps, get_client
+
+logger = logging.getLogger("django_kv.sessions")
+
+Data = dict[str, Any]
+
+EXPIRY_KEY = "_session_expiry"
+# An index entry outlasts its session by this share of the session's age, so most saves skip it.
+INDEX_SLACK = 0.25
+
+_SAVE = lua.load("session_save")
+_SAVE_WITHOUT_GROWTH = lua.load("allow_oom", "session_save")
+_INDEX = lua.load("session_index")
+_RENEW_INDEX = lua.load("allow_oom", "session_index")
+
+
+class SessionStore(SessionBase):
+    """A save is a compare-and-set. If another request saved first, it merges and tries again."""
+
+    _session_key: str | None
+    _session_cache: Data
+
+    def __init__(self, session_key: str | None = None) -> None:
+        super().__init__(session_key)
+        self._client = get_client(settings.SESSION_CACHE_ALIAS)
+        # What the server held when this store last read or wrote the session.
+        self._record: bytes | None = None
+
+    def load(self) -> Data:
+        if (key := self.session_key) is None:
+            return {}
+        return self._accept(self._client.run(Command("GET", self._stored(key), idempotent=True)))
+
+    async def aload(self) -> Data:
+        if (key := self.session_key) is None:
+            return {}
+        get = Command[bytes | None]("GET", self._stored(key), idempotent=True)
+        return self._accept(await self._client.arun(get))
+
+    def exists(self, session_key: str | None) -> bool:
+        return self._client.run(self._exists(session_key))
+
+    async def aexists(self, session_key: str | None) -> bool:
+        return await self._client.arun(self._exists(session_key))
+
+    def create(self) -> None:
+        self._client.run(self._create(self._get_session(no_load=True)))
+
+    async def acreate(self) -> None:
+        await self._client.arun(self._create(await self._aget_session(no_load=True)))
+
+    def save(self, must_create: bool = False) -> None:
+        is_new = self.session_key is None
+        self._client.run(self._save(self._get_session(no_load=must_create), is_new, must_create))
+
+    async def asave(self, must_create: bool = False) -> None:
+        is_new = self.session_key is None
+        data = await self._aget_session(no_load=must_create)
+        await self._client.arun(self._save(data, is_new, must_create))
+
+    def delete(self, session_key: str | None = None) -> None:
+        self._client.run(self._delete(session_key))
+
+    async def adelete(self, session_key: str | None = None) -> None:
+        await self._client.arun(self._delete(session_key))
+
+    def cycle_key(self) -> None:
+        self._client.run(self._cycle(self._get_session()))
+
+    async def acycle_key(self) -> None:
+        await self._client.arun(self._cycle(await self._aget_session()))
+
+    @classmethod
+    def clear_expired(cls) -> None:
+        """The server expires sessions by itself."""
+
+    @classmethod
+    async def aclear_expired(cls) -> None:
+        """The server expires sessions by itself."""
+
+    def restore(self, session_key: str, data: Data, age: float) -> bool:
+        """Store another engine's session for `age` seconds, unless its key is in use here."""
+        return self._client.run(self._insert(session_key, data, age)) is not None
+
+    def _get_new_session_key(self) -> str:
+        # Unlike Django's, this does not ask whether the key is free: SET NX finds that out.
+        return get_random_string(32, VALID_KEY_CHARS)
+
+    def _stored(self, session_key: str) -> str:
+        return record_key(self._client, session_id(session_key))
+
+    def _accept(self, record: bytes | None) -> Data:
+        self._record = record
+        if record is not None:
+            try:
+                data: Data = self.serializer().loads(payload_of(record))
+            except Exception as error:
+                logger.warning("Dropping a session that cannot be read: %s", type(error).__name__)
+            else:
+                if _slides() and self._is_half_spent(record, data):
+                    self.modified = True
+                return data
+        self._session_key = self._record = None
+        return {}
+
+    def _is_half_spent(self, record: bytes, data: Data) -> bool:
+        if isinstance(data.get(EXPIRY_KEY), str | datetime):
+            return False
+        return Header.of(record).expires - time.time() < self._age(data) / 2
+
+    def _age(self, data: Data) -> float:
+        return self.get_expiry_age(expiry=data.get(EXPIRY_KEY))
+
+    def _exists(self, session_key: str | None) -> Steps[bool]:
+        if not session_key:
+            return False
+        return bool((yield Command("EXISTS", self._stored(session_key), idempotent=True)))
+
+    def _save(self, data: Data, is_new: bool, must_create: bool) -> Steps[None]:
+        if is_new:
+            yield from self._create(data)
+        elif self.session_key is None:
+            raise UpdateError
+        elif must_create:
+            if not (record := (yield from self._insert(self.session_key, data, self._age(data)))):
+                raise CreateError
+            self._record = record
+        else:
+            yield from self._update(self.session_key, data)
+
+    def _create(self, data: Data) -> Steps[str]:
+        record = None
+        while record is None:
+            key = self._get_new_session_key()
+            record = yield from self._insert(key, data, self._age(data))
+        self._session_key, self._record, self.modified = key, record, True
+        return key
+
+    def _insert(self, session_key: str, data: Data, age: float) -> Steps[bytes | None]:
+        id = session_id(session_key)
+        record = yield from self._prepare(id, data, age, None)
+        key = record_key(self._client, id)
+        return record if (yield Command("SET", key, record, "NX", *_expiry(age))) else None
+
+    def _update(self, session_key: str, data: Data) -> Steps[None]:
+        id = session_id(session_key)
+        key = record_key(self._client, id)
+        # Without a record, the session was cleared unread, and replaces whatever is there.
+        known = self._record or (yield Command("GET", key, idempotent=True))
+        while known is not None:
+            self._record = known
+            age = self._age(data)
+            record = yield from self._prepare(id, data, age, Header.of(known))
+            script = _SAVE if len(record) > len(known) else _SAVE_WITHOUT_GROWTH
+            reply = yield script([key], [known[:REVISION_LENGTH], record, *_expiry(age)])
+            if reply == 1:
+                self._record = record
+                return
+            if reply is not None:
+                merge(data, payload_of(known), payload_of(reply), self.serializer())
+            known = reply
+        raise UpdateError
+
+    def _prepare(self, id: str, data: Data, age: float, old: Header | None) -> Steps[bytes]:
+        """Return the record to store, after making sure that its user's index outlasts it."""
+        payload = self.serializer().dumps(data)
+        now = int(time.time())
+        expires = now + math.ceil(age)
+        user_id = str(data.get(USER_KEY, ""))
+        indexed_until = old.indexed_until if old and old.user_id == user_id else 0
+        if user_id and age > 0 and indexed_until <= expires:
+            script = _RENEW_INDEX if indexed_until else _INDEX
+            keep = math.ceil(age * (1 + INDEX_SLACK)) + 2
+            # The margin covers a slow save, and hosts whose clocks differ.
+            yield script([index_key(self._client, user_id)], [id, (keep + 300) * 1000])
+            indexed_until = now + keep
+        revision = os.urandom(REVISION_LENGTH // 2).hex()
+        created = old.created if old else now
+        return Header(revision, created, now, expires, indexed_until, user_id).record(payload)
+
+    def _delete(self, session_key: str | None) -> Steps[bytes | None]:
+        if not (session_key := session_key or self.session_key):
+            return None
+        id = session_id(session_key)
+        record: bytes | None = yield Command("GETDEL", record_key(self._client, id))
+        if record and (user_id := Header.of(record).user_id):
+            yield Command("ZREM", index_key(self._client, user_id), id, idempotent=True)
+        return record
+
+    def _cycle(self, data: Data) -> Steps[None]:
+        old_key, known = self.session_key, self._record
+        new_key = yield from self._create(data)
+        if old_key is None:
+            return
+        last = yield from self._delete(old_key)
+        if known is None or last == known:
+            return
+        if last is not None:
+            merge(data, payload_of(known), payload_of(last), self.serializer())
+            yield from self._update(new_key, data)
+        elif Header.of(known).user_id:
+            yield from self._delete(new_key)
+            self._session_key, self._record = old_key, known
+            raise SessionInterrupted("The session ended while this request was changing its key.")
+
+
+def _expiry(age: float) -> tuple[str, int]:
+    """SET's options. It refuses a ttl below 1, but takes a time in the past."""
+    return ("PX", math.ceil(age * 1000)) if age > 0 else ("PXAT", 1)
+
+
+@cache
+def _slides() -> bool:
+    return bool(getattr(settings, "KV_SESSION_SLIDING_EXPIRY", False))
+
+
+@receiver(setting_changed)
+def _forget_settings(**kwargs: Any) -> None:
+    _slides.cache_clear()

@@ -1,0 +1,115 @@
+"""Lists and revokes the sessions of a user."""
+
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from django.conf import settings
+from django.contrib.sessions.backends.base import SessionBase
+
+from django_kv.scanning import scan_own
+from django_kv.sessions.records import Header, index_key, record_key, session_id
+from django_kv.transport import Batch, Client, Command, Steps, get_client
+
+PAGE = 500
+
+
+class SessionInfo(NamedTuple):
+    id: str
+    """The SHA-256 of the session's key. It is safe to show."""
+    user_id: str
+    created: datetime
+    saved: datetime
+    expires: datetime
+
+    def is_current(self, session: SessionBase) -> bool:
+        return self.id == session_id(session.session_key or "")
+
+
+def user_sessions(user: Any, *, using: str | None = None) -> list[SessionInfo]:
+    """Return the live sessions of a user, or of a user's id, the last saved first."""
+    client = _client(using)
+    return client.run(_list(client, _user_id(user)))
+
+
+async def auser_sessions(user: Any, *, using: str | None = None) -> list[SessionInfo]:
+    client = _client(using)
+    return await client.arun(_list(client, _user_id(user)))
+
+
+def revoke_sessions(
+    user: Any, *, only: str | None = None, keep: SessionBase | None = None, using: str | None = None
+) -> int:
+    """Log a user out everywhere, and return how many sessions that ended.
+
+    `only` narrows it to one `SessionInfo.id`. `keep` spares a session, such as `request.session`.
+    """
+    client = _client(using)
+    return client.run(_revoke(client, _user_id(user), only, keep))
+
+
+async def arevoke_sessions(
+    user: Any, *, only: str | None = None, keep: SessionBase | None = None, using: str | None = None
+) -> int:
+    client = _client(using)
+    return await client.arun(_revoke(client, _user_id(user), only, keep))
+
+
+def scan_users(cursor: str = "", *, using: str | None = None) -> tuple[str, list[str]]:
+    """One bounded step of a walk over the ids of users who have, or lately had, a session.
+
+    Returns the next cursor, which is empty at the end, and the ids that this step found.
+    """
+    client = _client(using)
+    return client.run(scan_own(client, "user-sessions", cursor))
+
+
+def _client(using: str | None) -> Client:
+    return get_client(using or settings.SESSION_CACHE_ALIAS)
+
+
+def _user_id(user: Any) -> str:
+    # As login() writes it.
+    return str(user._meta.pk.value_to_string(user) if hasattr(user, "_meta") else user)
+
+
+def _indexed(client: Client, user_id: str) -> Command[list[str]]:
+    return Command(
+        *("ZRANGE", index_key(client, user_id), 0, -1),
+        decode=lambda ids: [id.decode() for id in ids],
+        idempotent=True,
+    )
+
+
+def _live(client: Client, user_id: str, ids: list[str]) -> Steps[list[SessionInfo]]:
+    """The index also lists sessions that have expired, or now belong to somebody else."""
+    found = []
+    for start in range(0, len(ids), PAGE):
+        page = ids[start : start + PAGE]
+        records = yield Batch(
+            Command("GET", record_key(client, id), idempotent=True) for id in page
+        )
+        for id, record in zip(page, records, strict=True):
+            if record and (header := Header.of(record)).user_id == user_id:
+                times = header.created, header.saved, header.expires
+                dates = [datetime.fromtimestamp(seconds, UTC) for seconds in times]
+                found.append(SessionInfo(id, user_id, *dates))
+    return found
+
+
+def _list(client: Client, user_id: str) -> Steps[list[SessionInfo]]:
+    sessions = yield from _live(client, user_id, (yield _indexed(client, user_id)))
+    return sorted(sessions, key=lambda session: session.saved, reverse=True)
+
+
+def _revoke(client: Client, user_id: str, only: str | None, keep: SessionBase | None) -> Steps[int]:
+    kept = session_id(keep.session_key or "") if keep is not None else None
+    revoked = 0
+    # Until none is left, as a session can move to a new key between the look and the delete.
+    while True:
+        candidates = (yield _indexed(client, user_id)) if only is None else [only]
+        live = yield from _live(client, user_id, [id for id in candidates if id != kept])
+        if ids := [session.id for session in live]:
+            revoked += sum((yield Batch(Command("DEL", record_key(client, id)) for id in ids)))
+            yield Command("ZREM", index_key(client, user_id), *ids, idempotent=True)
+        elif only is not None or candidates == (yield _indexed(client, user_id)):
+            return revoked

@@ -1,0 +1,246 @@
+import asyncio
+import math
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+from typing import get_args
+
+import pytest
+
+from django_kv.ratelimit import RateLimiter, scan_limiters
+from django_kv.ratelimit.limiter import Algorithm
+from django_kv.ratelimit.rates import parse_rates
+from django_kv.transport import Command, Script, on_every_primary
+
+
+@pytest.fixture(params=get_args(Algorithm))
+def algorithm(request, kv_client):
+    return request.param
+
+
+class Clocked:
+    """A limiter whose real script reads a clock that the test moves, in milliseconds."""
+
+    SHIM = b"""
+        local clock, real = table.remove(ARGV), redis
+        local redis = {call = function(name, ...)
+          if name == 'TIME' then return {clock:sub(1, -4), clock:sub(-3) .. '000'} end
+          return real.call(name, ...)
+        end}
+    """
+
+    def __init__(self, rate, algorithm):
+        self.limiter = RateLimiter(rate, algorithm=algorithm)
+        script = Script(self.SHIM + self.limiter._script.source)
+        start = int(time.time() + 3600) * 1000
+        self.now = 0
+        self.limiter._script = lambda keys, args, **options: script(
+            keys, [*args, start + self.now], **options
+        )
+
+    def hit(self, cost=1):
+        return self.limiter.hit("k", cost)
+
+    def peek(self, cost=1):
+        return self.limiter.peek("k", cost)
+
+
+@pytest.mark.parametrize(
+    ("text", "canonical"),
+    [
+        ("5/m", "5/m"),
+        ("5/H", "5/h"),
+        ("100/10min", "100/10m"),
+        ("10 per second", "10/s"),
+        (" 10 Requests Per 2 HOURS\r\n", "10/2h"),
+        ("1,000 / day", "1000/d"),
+        ("3 every 0.5s", "3/500ms"),
+        ("7/60s", "7/m"),
+        ("0/week", "0/w"),
+        ("1000/h; 10/s;", "10/s;1000/h"),
+        ("10/s,1,000/h", "10/s;1000/h"),
+    ],
+)
+def test_rates_parse_as_people_write_them(text, canonical):
+    assert ";".join(map(str, parse_rates(text))) == canonical
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "empty"),
+        ("5", "Cannot read"),
+        ("-5/m", "Cannot read"),
+        ("1.5/s", "Cannot read"),
+        ("1,5/s", "Cannot read"),
+        ("5/m 10/h", "Cannot read"),
+        ("5/M", "minutes or months"),
+        ("5/month", "fixed length"),
+        ("5/10", "needs a unit"),
+        ("5/0s", "from 1 ms"),
+        ("5/m;6/60s", "two limits"),
+        (f"{10**13}/s", "is over"),
+    ],
+)
+def test_doubtful_rates_are_refused(text, cause):
+    with pytest.raises(ValueError, match=cause):
+        RateLimiter(text)
+
+
+def test_a_limit_admits_exactly_its_number(algorithm):
+    limiter = RateLimiter("50/d", algorithm=algorithm)
+    with ThreadPoolExecutor(4) as pool:
+        decisions = list(pool.map(limiter.hit, ["k"] * 80))
+    assert sorted(each.remaining for each in decisions if each.allowed) == list(range(50))
+    assert all(each.retry_after > 0 for each in decisions if not each)
+    assert limiter.hit("other")
+
+
+async def test_async_twins(algorithm):
+    limiter = RateLimiter("5/d", algorithm=algorithm)
+    assert sum(map(bool, await asyncio.gather(*[limiter.ahit(1) for _ in range(9)]))) == 5
+    assert not await limiter.apeek(1)
+    await limiter.areset(1)
+    assert await limiter.apeek(1) == (True, 5, 5, 0, 0)
+
+
+def test_cost_peek_and_reset(algorithm):
+    limiter = RateLimiter("10/d", algorithm=algorithm)
+    assert limiter.hit("k", cost=7)[:3] == (True, 10, 3)
+    assert limiter.hit("k", cost=4)[:3] == (False, 10, 3)
+    assert limiter.peek("k", cost=3)[:3] == (True, 10, 3)
+    assert limiter.hit("k", cost=0)[:3] == (True, 10, 3)
+    assert limiter.hit("k", cost=3)[:3] == (True, 10, 0)
+    limiter.reset("k")
+    assert limiter.hit("k", cost=10**30).retry_after == math.inf
+    assert limiter.hit("k", cost=10)
+    with pytest.raises(ValueError, match="cost"):
+        limiter.hit("k", cost=-1)
+
+
+def test_the_extremes_of_a_limit(algorithm):
+    assert RateLimiter("0/s", algorithm=algorithm).hit("k") == (False, 0, 0, math.inf, 0)
+    assert RateLimiter(f"{10**12}/3650d", algorithm=algorithm).hit("k").remaining == 10**12 - 1
+
+
+def test_several_rates_are_charged_all_or_nothing(algorithm):
+    limiter = Clocked("2/s;5/d", algorithm)
+    admitted = []
+    for _ in range(4):
+        admitted.append(sum(limiter.hit().allowed for _ in range(4)))
+        limiter.now += 2000
+    assert admitted == [2, 2, 1, 0]
+    refusal = limiter.hit()
+    assert refusal.limit == 5
+    assert refusal.retry_after > 3600
+
+
+def test_keys_expire_and_refusals_store_nothing(algorithm, kv_client):
+    limiter = RateLimiter("1/m", algorithm=algorithm)
+    limiter.peek("a")
+    limiter.hit("b", cost=2)
+    limiter.hit("c" * 5000)
+    [key] = [key for keys in kv_client.run(on_every_primary("KEYS", "*")).values() for key in keys]
+    assert len(key) < 100
+    assert 0 < kv_client.run(Command("PTTL", key)) <= 120_001
+
+
+def test_retry_after_and_reset_after_are_exact(algorithm):
+    dice = random.Random(1)
+    limiter = Clocked("7/s;20/10s", algorithm)
+    refusals = 0
+    for _ in range(80):
+        limiter.now += dice.choice([1, 30, 400, 1500])
+        cost = dice.randint(1, 5)
+        if not (decision := limiter.hit(cost)):
+            refusals += 1
+            limiter.now += round(decision.retry_after * 1000) - 2
+            assert not limiter.peek(cost)
+            limiter.now += 3
+            assert limiter.peek(cost)
+    assert refusals > 10
+
+    limiter = Clocked("7/s", algorithm)
+    limiter.hit(3)
+    limiter.now += 300
+    limiter.now += round(limiter.hit(2).reset_after * 1000) - 2
+    assert limiter.peek().remaining < 7
+    limiter.now += 3
+    assert limiter.peek().remaining == 7
+
+
+def log_allows(hits, now, cost):
+    return sum(spent for at, spent in hits if at > now - 1000) + cost <= 10
+
+
+def window_allows(hits, now, cost):
+    opened, used = -math.inf, 0
+    for at, spent in [*hits, (now, cost)]:
+        opened, used = (at, spent) if at >= opened + 1000 else (opened, used + spent)
+    return used <= 10
+
+
+def counter_allows(hits, now, cost):
+    opened, last, used = -math.inf, 0, 0
+    for at, spent in [*hits, (now, cost)]:
+        if at >= opened + 2000:
+            opened, last, used = at, 0, 0
+        elif at >= opened + 1000:
+            opened, last, used = opened + 1000, used, 0
+        used += spent
+    return used + last * Fraction(opened + 1000 - now, 1000) <= 10
+
+
+def bucket_allows(hits, now, cost):
+    # No stretch of time may hold more than a full bucket and what it refilled.
+    return all(
+        sum(spent for _, spent in hits[first:]) + cost <= 10 + Fraction(now - at, 100)
+        for first, (at, _) in enumerate(hits)
+    )
+
+
+def test_each_algorithm_agrees_with_its_definition(algorithm):
+    allows = {
+        "sliding_log": log_allows,
+        "fixed_window": window_allows,
+        "sliding_counter": counter_allows,
+        "token_bucket": bucket_allows,
+    }[algorithm]
+    dice, limiter, hits = random.Random(2), Clocked("10/s", algorithm), []
+    for _ in range(250):
+        limiter.now += dice.choice([25, 25, 50, 125, 250, 250, 1000, 2500])
+        cost = dice.randint(1, 6)
+        allowed = limiter.hit(cost).allowed
+        assert allowed == allows(hits, limiter.now, cost)
+        hits += [(limiter.now, cost)] * allowed
+    assert 50 < len(hits) < 230
+
+
+def test_a_clock_that_steps_back_admits_no_more(algorithm):
+    limiter = Clocked("4/m", algorithm)
+    assert limiter.hit(2)
+    limiter.now -= 10_000
+    assert [limiter.hit().allowed for _ in range(3)] == [True, True, False]
+
+
+def test_the_log_holds_only_its_window(kv_client):
+    limiter = Clocked("5/s", "sliding_log")
+    for _ in range(30):
+        limiter.now += 250
+        assert limiter.hit()
+    assert kv_client.run(Command("ZCARD", "kv!:limit:sliding_log:5/s::k")) == 4
+
+
+def test_listing_gives_what_a_reset_needs(algorithm):
+    limiter = RateLimiter("5 per day", algorithm=algorithm, group="a:b %")
+    limiter.hit("x:" + "y" * 500, cost=2)
+    assert RateLimiter("5/d", algorithm=algorithm).peek("x:" + "y" * 500).remaining == 5
+    cursor, rows = scan_limiters()
+    while cursor:
+        cursor, more = scan_limiters(cursor)
+        rows += more
+    [row] = rows
+    assert (row.group, row.rate, row.used, row.limit) == ("a:b %", "5/d", 2, 5)
+    RateLimiter(row.rate, algorithm=row.algorithm, group=row.group).reset(row.key)
+    assert limiter.peek("x:" + "y" * 500).remaining == 5

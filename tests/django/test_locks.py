@@ -1,0 +1,364 @@
+import asyncio
+import gc
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from django_kv.locks import (
+    Lock,
+    LockError,
+    LockLost,
+    LockNotHeld,
+    LockTimeout,
+    Semaphore,
+    force_release,
+    scan_locks,
+)
+from django_kv.transport import Command, on_every_primary
+from support.servers import wait_until
+
+pytestmark = pytest.mark.usefixtures("kv_client")
+
+# Longer than a test may take, so a waiter that misses its wake-up fails the test.
+LONG = 1000
+
+
+def keys(client):
+    replies = client.run(on_every_primary("KEYS", "*")).values()
+    return sorted(key.decode() for reply in replies for key in reply)
+
+
+def blocked(client):
+    reports = client.run(on_every_primary("INFO", "clients")).values()
+    return sum(int(report.split(b"blocked_clients:")[1].split()[0]) for report in reports)
+
+
+async def until(condition):
+    await asyncio.to_thread(wait_until, condition)
+
+
+def held_locks():
+    cursor, locks = scan_locks()
+    while cursor:
+        cursor, more = scan_locks(cursor)
+        locks += more
+    return locks
+
+
+@pytest.fixture
+def spawn():
+    with ThreadPoolExecutor(8) as pool:
+        yield pool.submit
+
+
+@pytest.fixture(params=["lock", "semaphore"])
+def make(request):
+    """Makes a lock, or a semaphore of one: they must behave alike."""
+    if request.param == "lock":
+        return lambda **options: Lock("a", **options)
+    return lambda **options: Semaphore("a", 1, **options)
+
+
+def test_one_holder_at_a_time(make):
+    with make():
+        assert make().acquire(wait=0) is False
+        with pytest.raises(LockTimeout, match="'a'"), make(wait=0.02):
+            pass
+    assert make().acquire(wait=0) is True
+
+
+async def test_one_holder_at_a_time_async(make):
+    async with make() as lock:
+        await lock.aextend()
+        assert await make().aacquire(wait=0) is False
+        with pytest.raises(LockTimeout):
+            async with make(wait=0.02):
+                pass
+    assert await make().aacquire(wait=0) is True
+
+
+@pytest.mark.parametrize("name", ["a b", "{", "}{}", "*?[", "ключ", "x" * 10_000])
+def test_any_name_works(name):
+    with Lock(name) as lock:
+        assert lock.fence() > 0
+        assert [held.name for held in held_locks()] == [name]
+        assert not Lock(name + "2").locked()
+
+
+@pytest.mark.parametrize(
+    "options", [{"ttl": 0}, {"ttl": None}, {"ttl": float("nan")}, {"wait": -1}, {"wait": True}]
+)
+def test_bad_options_are_refused(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        Lock("a", **options)
+
+
+def test_releasing_what_is_not_held_is_an_error(make):
+    lock = make()
+    with lock:
+        pass
+    with pytest.raises(LockNotHeld):
+        lock.release()
+
+
+def test_waiters_are_served_in_order_without_polling(make, kv_client, spawn):
+    order = []
+
+    def wait_for_turn(number):
+        with make(ttl=LONG):
+            order.append(number)
+
+    with make(ttl=LONG):
+        turns = []
+        for number in range(4):
+            turns.append(spawn(wait_for_turn, number))
+            wait_until(lambda: blocked(kv_client) == len(turns))
+    for turn in turns:
+        turn.result()
+    assert order == [0, 1, 2, 3]
+
+
+def test_a_shared_instance_excludes_threads(make, spawn):
+    lock, total = make(ttl=LONG), [0]
+
+    def work():
+        for _ in range(25):
+            with lock:
+                seen = total[0]
+                time.sleep(0)
+                total[0] = seen + 1
+
+    for job in [spawn(work) for _ in range(4)]:
+        job.result()
+    assert total == [100]
+
+
+def test_a_waiter_follows_a_dead_holder(make):
+    make(ttl=0.1, renew=False).acquire()
+    assert make(ttl=LONG).acquire()
+
+
+def test_a_wait_may_outlast_the_socket_timeout(backend, use_cache):
+    use_cache(backend.location, OPTIONS={"SOCKET_TIMEOUT": 0.5})
+    Lock("a", ttl=0.7, renew=False).acquire()
+    assert Lock("a").acquire()
+
+
+def test_the_watchdog_renews(make):
+    with make(ttl=0.9) as lock:
+        assert not make().acquire(wait=1.2)
+        assert not lock.lost
+
+
+def test_a_lock_that_nobody_can_release_runs_out():
+    Lock("a", ttl=0.2).acquire()
+    gc.collect()
+    assert Lock("a").acquire(wait=30)
+
+
+def test_a_lease_that_ran_out_is_lost_and_frees_nobody_else(make):
+    first, second = make(ttl=0.2, renew=False), make()
+    first.acquire()
+    second.acquire()
+    assert first.lost
+    with pytest.raises(LockLost):
+        first.extend()
+    with pytest.raises(LockLost):
+        first.release()
+    second.release()
+
+
+def test_the_watchdog_notices_a_lock_taken_away():
+    lock = Lock("a", ttl=0.6)
+    lock.acquire()
+    assert force_release("a")
+    wait_until(lambda: lock.lost)
+    with pytest.raises(LockLost):
+        lock.release()
+
+
+def test_leaving_the_block_reports_the_loss():
+    with pytest.raises(LockLost), Lock("a"):
+        force_release("a")
+
+
+def test_the_blocks_own_exception_wins_over_the_loss():
+    def fail():
+        force_release("a")
+        raise KeyError
+
+    with pytest.raises(KeyError) as caught, Lock("a"):
+        fail()
+    assert "LockLost" in caught.value.__notes__[0]
+
+
+def test_extend_lengthens_and_never_shortens():
+    with Lock("a", ttl=100, renew=False) as lock:
+        lock.extend(1000)
+        lock.extend(1)
+        assert 900 < held_locks()[0].time_left <= 1000
+
+
+def test_fences_rise_and_leave_no_key_per_name(kv_client):
+    fences = []
+    for _ in range(20):
+        with Lock("a") as lock:
+            fences.append(lock.fence())
+            assert lock.fence() == fences[-1]
+    assert fences == sorted(set(fences))
+    for number in range(600):
+        with Lock(f"name {number}") as lock:
+            lock.fence()
+    assert all(key.startswith("kv!:fence:") for key in keys(kv_client))
+    assert len(keys(kv_client)) <= 256
+
+
+async def test_fences_survive_a_lost_counter_and_a_clock_that_steps_back(kv_client):
+    async def fence():
+        async with Lock("a") as lock:
+            return await lock.afence()
+
+    first = await fence()
+    kv_client.run(on_every_primary("FLUSHALL"))
+    assert await fence() > first
+    future = first + 10**12
+    kv_client.run(Command("SET", keys(kv_client)[0], future))
+    assert await fence() == future + 1
+
+
+def test_a_lost_lock_gets_no_fence():
+    lock = Lock("a")
+    lock.acquire()
+    force_release("a")
+    with pytest.raises(LockLost):
+        lock.fence()
+    assert lock.lost
+
+
+def test_reentrancy_is_opt_in_and_per_thread(spawn):
+    with Lock("a", reentrant=True) as outer:
+        with Lock("a", reentrant=True, wait=0) as inner, outer:
+            assert inner.fence() == outer.fence()
+            with pytest.raises(LockError, match="nested"):
+                inner.detach()
+        assert outer.locked()
+        assert not Lock("a").acquire(wait=0)
+        assert not spawn(Lock("a", reentrant=True, wait=0).acquire).result()
+    assert not outer.locked()
+    with outer:
+        assert outer.locked()
+
+
+async def test_reentrancy_is_per_task():
+    lock = Lock("a", reentrant=True, wait=0)
+    async with lock, lock:
+        assert not await asyncio.create_task(lock.aacquire())
+    assert not await lock.alocked()
+
+
+def test_a_token_hands_the_lock_over_once():
+    giver = Lock("a")
+    giver.acquire()
+    fence = giver.fence()
+    token = giver.detach()
+    assert not Lock("a").acquire(wait=0)
+    with Lock("a", token=token) as taker:
+        assert taker.fence() > fence
+        with pytest.raises(LockLost):
+            Lock("a", token=token).acquire()
+    assert not giver.locked()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_renews_its_own_locks_and_not_its_parents():
+    parents = Lock("parent", ttl=0.9)
+    parents.acquire()
+    if (child := os.fork()) == 0:
+        try:
+            with Lock("child", ttl=0.9), Lock("parent", wait=30):
+                time.sleep(0.3)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    parents.detach()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+async def test_a_cancelled_waiter_strands_nobody(make, kv_client):
+    holder, patient = make(ttl=LONG), make(ttl=LONG)
+    await holder.aacquire()
+    doomed = asyncio.create_task(make(ttl=LONG).aacquire())
+    await until(lambda: blocked(kv_client) == 1)
+    waiting = asyncio.create_task(patient.aacquire())
+    await until(lambda: blocked(kv_client) == 2)
+    holder.release()  # The server hands the lock to `doomed`, which never hears of it.
+    doomed.cancel()
+    assert await waiting
+    await patient.arelease()
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+async def test_cancelling_at_any_point_strands_nothing(make, turns):
+    async def hold():
+        async with make(ttl=LONG):
+            inside.set()
+
+    for wait_for_entry in False, True:
+        inside = asyncio.Event()
+        task = asyncio.create_task(hold())
+        if wait_for_entry:
+            await inside.wait()
+        for _ in range(turns - wait_for_entry):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+        async with make(wait=30):
+            pass
+
+
+async def test_a_semaphore_admits_its_limit():
+    semaphore = Semaphore("a", 3, ttl=LONG)
+    inside = []
+    full = asyncio.Barrier(3)
+
+    async def work():
+        async with semaphore:
+            inside.append(None)
+            await full.wait()
+            most = len(inside)
+            await asyncio.sleep(0.005)
+            inside.pop()
+            return most
+
+    assert max(await asyncio.gather(*[work() for _ in range(12)])) == 3
+
+
+def test_listing_and_forced_release(kv_client, spawn):
+    lock = Lock("a", ttl=LONG)
+    lock.acquire()
+    waiter = spawn(Lock("a", ttl=LONG).acquire)
+    wait_until(lambda: blocked(kv_client))
+    [held] = held_locks()
+    assert held.holder.endswith(f":{os.getpid()}")
+    assert 0 <= held.age < 60
+    assert LONG - 60 < held.time_left <= LONG
+    assert force_release("a", held.token)
+    assert waiter.result()
+    assert not force_release("a", held.token)
+    assert not force_release("other")
+
+
+def test_prefixes_keep_locks_apart(backend, use_cache):
+    use_cache(backend.location, "other", KEY_PREFIX="other")
+    with Lock("a"), Lock("a", using="other", wait=0):
+        assert len(held_locks()) == 1
+
+
+def test_one_thread_renews_every_lock():
+    locks = [Lock(str(number)) for number in range(20)]
+    for lock in locks:
+        lock.acquire()
+    assert [thread.name for thread in threading.enumerate()].count("django_kv locks") == 1
