@@ -1,0 +1,5 @@
+import sys
+
+from kvserver.cli import main
+
+sys.exit(main())

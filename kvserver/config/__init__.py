@@ -1,0 +1,1 @@
+"""Directives: their kinds, and redis.conf's syntax."""

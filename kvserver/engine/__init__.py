@@ -1,0 +1,1 @@
+"""Runs commands: declarations, admission, dispatch, and each client's state."""

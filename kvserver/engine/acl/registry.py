@@ -1,0 +1,33 @@
+"""Who may connect, and what they may run."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from kvserver.engine.acl.user import User
+from kvserver.engine.client import Client
+from kvserver.engine.command import Command
+
+if TYPE_CHECKING:
+    from kvserver.engine.engine import Engine
+
+
+class AccessControl:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.default_user = User(b"default")
+
+    @property
+    def needs_no_password(self) -> bool:
+        """Whether the default user has no password, which is what protected mode asks."""
+        return True
+
+    def greet(self, client: Client) -> None:
+        """Give a new or reset connection the default user."""
+        client.log_in(self.default_user, self.needs_no_password)
+
+    def check(self, client: Client, command: Command, args: list[bytes], context: str) -> None:
+        """Log and raise NOPERM unless the client's user may run this. For LIMITED clients only.
+
+        `context` is "toplevel", "multi" or "lua".
+        """

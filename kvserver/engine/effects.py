@@ -1,0 +1,99 @@
+"""The stream of effects: commands that repeat each change exactly, for the AOF and replicas."""
+
+from typing import Final
+
+from librt.strings import BytesWriter
+
+from kvserver.resp.writer import write_command
+
+TO_AOF: Final = 1
+TO_REPLICAS: Final = 2
+EVERYWHERE: Final = TO_AOF | TO_REPLICAS
+
+ANY_DATABASE: Final = -1
+_MULTI: Final = [b"MULTI"]
+_EXEC: Final = [b"EXEC"]
+
+
+class Sink:
+    """One reader's copy of the stream. It only ever holds whole transactions."""
+
+    def __init__(self, target: int) -> None:
+        self.target = target
+        self.active = False
+        self.taken = 0
+        self.selected = ANY_DATABASE
+        """Set it back to ANY_DATABASE where a new file or a new reader starts."""
+        self._buffer = BytesWriter()
+
+    @property
+    def offset(self) -> int:
+        return self.taken + len(self._buffer)
+
+    @property
+    def has_data(self) -> bool:
+        return len(self._buffer) > 0
+
+    def write(self, db: int, args: list[bytes]) -> None:
+        if db != self.selected and db != ANY_DATABASE:
+            self.selected = db
+            write_command(self._buffer, [b"SELECT", b"%d" % db])
+        write_command(self._buffer, args)
+
+    def take(self) -> bytes:
+        data = self._buffer.getvalue()
+        self._buffer = BytesWriter()
+        self.taken += len(data)
+        return data
+
+
+class _Effect:
+    def __init__(self, db: int, args: list[bytes], targets: int) -> None:
+        self.db = db
+        self.args = args
+        self.targets = targets
+
+
+class Effects:
+    def __init__(self) -> None:
+        self.aof = Sink(TO_AOF)
+        self.replicas = Sink(TO_REPLICAS)
+        self.aof_written = 0
+        """A client's output waits until the AOF is written up to its own `aof_offset`."""
+        self.targets = EVERYWHERE
+        """A script can narrow this while it runs."""
+        self.pending: list[_Effect] = []
+
+    @property
+    def active(self) -> bool:
+        return self.aof.active or self.replicas.active
+
+    def add(self, db: int, args: list[bytes], targets: int = EVERYWHERE) -> None:
+        if self.active:
+            self.pending.append(_Effect(db, args, targets & self.targets))
+
+    def add_everywhere(self, db: int, args: list[bytes]) -> None:
+        """For expiry and eviction, which no script may keep from the AOF or a replica."""
+        if self.active:
+            self.pending.append(_Effect(db, args, EVERYWHERE))
+
+    def commit(self) -> None:
+        """Pass on the outermost command's effects, as a transaction if there are several."""
+        if self.aof.active:
+            self._deliver(self.aof)
+        if self.replicas.active:
+            self._deliver(self.replicas)
+        self.pending.clear()
+
+    def _deliver(self, sink: Sink) -> None:
+        count = 0
+        for effect in self.pending:
+            if effect.targets & sink.target:
+                count += 1
+        if count > 1:
+            sink.write(ANY_DATABASE, _MULTI)
+        for effect in self.pending:
+            if effect.targets & sink.target:
+                sink.write(effect.db, effect.args)
+        if count > 1:
+            sink.write(ANY_DATABASE, _EXEC)

@@ -1,0 +1,61 @@
+"""States of the whole server in which some commands are refused."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from kvserver.engine.command import ALLOW_BUSY, LOADING, STALE, WRITE
+from kvserver.resp.errors import CommandError
+
+_EVERY_COMMAND: Final = 0
+
+
+class Gate:
+    """While closed, it refuses commands that have the flag `stops` and lack the flag `unless`."""
+
+    def __init__(self, gates: Gates, stops: int, unless: int) -> None:
+        self.error = ""
+        self._gates = gates
+        self._stops = stops
+        self._unless = unless
+
+    @property
+    def closed(self) -> bool:
+        return self.error != ""
+
+    def close(self, error: str) -> None:
+        self.error = error
+        self._gates.update()
+
+    def open(self) -> None:
+        self.close("")
+
+    def check(self, flags: int) -> None:
+        if self.error and flags & self._stops == self._stops and not flags & self._unless:
+            raise CommandError(self.error)
+
+
+class Gates:
+    def __init__(self) -> None:
+        self.closed: list[Gate] = []
+        self.disk = Gate(self, WRITE, 0)
+        self.too_few_replicas = Gate(self, WRITE, 0)
+        self.read_only = Gate(self, WRITE, 0)
+        self.stale = Gate(self, _EVERY_COMMAND, STALE)
+        self.loading = Gate(self, _EVERY_COMMAND, LOADING)
+        self.busy = Gate(self, _EVERY_COMMAND, ALLOW_BUSY)
+
+    def update(self) -> None:
+        gates = [
+            self.disk,
+            self.too_few_replicas,
+            self.read_only,
+            self.stale,
+            self.loading,
+            self.busy,
+        ]
+        self.closed = [gate for gate in gates if gate.closed]
+
+    def check(self, flags: int) -> None:
+        for gate in self.closed:
+            gate.check(flags)

@@ -1,0 +1,35 @@
+"""INFO's sections. Any module can add fields to one, beside the code that knows them."""
+
+from collections.abc import Callable, Mapping
+
+from kvserver.engine.engine import Engine
+
+Fields = Mapping[str, object]
+Source = Callable[[Engine], Fields]
+
+SECTIONS: dict[str, list[Source]] = {
+    title: []
+    for title in [
+        "Server",
+        "Clients",
+        "Memory",
+        "Persistence",
+        "Stats",
+        "Replication",
+        "CPU",
+        "Modules",
+        "Commandstats",
+        "Errorstats",
+        "Latencystats",
+        "Cluster",
+        "Keyspace",
+    ]
+}
+
+
+def info_fields(title: str) -> Callable[[Source], Source]:
+    def register(source: Source) -> Source:
+        SECTIONS[title].append(source)
+        return source
+
+    return register

@@ -1,0 +1,1 @@
+"""Listeners and connections, driven by gevent's I/O watchers."""

@@ -1,0 +1,226 @@
+"""One client's socket: one `recv` and one `send` for each batch of requests."""
+
+from __future__ import annotations
+
+import socket
+import ssl
+from collections import deque
+from typing import TYPE_CHECKING, Final
+
+import gevent
+from librt.strings import BytesWriter
+
+from kvserver.config.log import VERBOSE, log
+from kvserver.engine.client import MONITORING, REPLICA, SUBSCRIBED, UNAUTHENTICATED, Client
+from kvserver.net.limits import (
+    OUTPUT_LIMITS,
+    QUERY_BUFFER_LIMIT,
+    UNAUTHENTICATED_QUERY_BUFFER_LIMIT,
+)
+from kvserver.resp.errors import CommandError, ProtocolError
+from kvserver.values.strings import MAX_BULK_LENGTH
+
+if TYPE_CHECKING:
+    from kvserver.net.connections import Connections
+
+_READ: Final = 1
+_WRITE: Final = 2
+_READ_SIZE: Final = 64 * 1024
+_LARGE_READ_SIZE: Final = 1024 * 1024
+_REQUESTS_PER_TURN: Final = 4096
+_OUTPUT_PER_TURN: Final = 1024 * 1024
+# A client with no output limit is not closed for reading slowly. Its requests wait instead.
+_UNREAD_OUTPUT: Final = 32 * 1024 * 1024
+_WOULD_BLOCK: Final = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+class Connection(Client):
+    def __init__(self, connections: Connections, sock: socket.socket) -> None:
+        super().__init__(connections.engine)
+        self.connections = connections
+        self.socket = sock
+        self.fd = sock.fileno()
+        self.may_block = True
+        self.has_runnable_input = False
+        self._stalled = False
+        self._unsent: deque[memoryview] = deque()
+        self._unsent_bytes = 0
+        self._over_soft_limit_since = 0
+        self._recv = sock.recv
+        self._send = sock.send
+        loop = gevent.get_hub().loop
+        self._reader = loop.io(self.fd, _READ)
+        self._writer = loop.io(self.fd, _WRITE)
+
+    def start(self) -> None:
+        self._reader.start(self.on_readable)
+
+    # Input
+
+    def on_readable(self) -> None:
+        # Requests left from an earlier turn go first, or an end of file would discard them.
+        if not self.has_runnable_input and self._receive():
+            self.run_requests()
+
+    def run_requests(self) -> None:
+        self.has_runnable_input = False
+        engine = self.engine
+        parser = self.parser
+        for _ in range(_REQUESTS_PER_TURN):
+            if self.suspended or (self._unsent_bytes > _UNREAD_OUTPUT and self._stall()):
+                return
+            if len(self.output) > _OUTPUT_PER_TURN and parser.unparsed:
+                break
+            try:
+                args = parser.next_request()
+            except ProtocolError as error:
+                log.log(VERBOSE, "Protocol error from %s: %s", self.address, error)
+                self.refuse_and_close(CommandError(f"ERR Protocol error: {error}"))
+                return
+            if args is None:
+                return
+            engine.dispatch(self, args)
+        self.resume()
+
+    def resume(self) -> None:
+        self.suspended = self.closing
+        if self.parser.unparsed and not self.has_runnable_input:
+            self.has_runnable_input = True
+            self.connections.runnable.append(self)
+
+    def is_alive(self) -> bool:
+        """Notice a hang-up that the event loop has not reported yet."""
+        while not self.closing and self._receive():
+            pass
+        return not self.closing
+
+    def _receive(self) -> bool:
+        parser = self.parser
+        try:
+            data = self._recv(_LARGE_READ_SIZE if parser.awaited > _READ_SIZE else _READ_SIZE)
+        except _WOULD_BLOCK:
+            return False
+        except OSError:
+            data = b""
+        if not data:
+            self.close()
+        if self.closing:
+            return False
+        stats = self.engine.stats
+        stats.reads += 1
+        stats.input_bytes += len(data)
+        parser.max_bulk = MAX_BULK_LENGTH.value
+        parser.feed(data)
+        if self._input_is_over_limit():
+            log.warning("Closing client %s: it is over client-query-buffer-limit", self.address)
+            stats.query_buffer_disconnections += 1
+            self.close()
+            return False
+        return True
+
+    def _input_is_over_limit(self) -> bool:
+        held = self.parser.memory + (0 if self.transaction is None else self.transaction.memory)
+        if self.states & UNAUTHENTICATED:
+            return held > UNAUTHENTICATED_QUERY_BUFFER_LIMIT
+        return held > QUERY_BUFFER_LIMIT.value
+
+    def _stall(self) -> bool:
+        self._stalled = self.kind == "normal" and not OUTPUT_LIMITS.value["normal"].hard
+        return self._stalled
+
+    # Output
+
+    def schedule_flush(self) -> None:
+        if not self.flush_scheduled:
+            self.flush_scheduled = True
+            self.connections.unflushed.append(self)
+        elif len(self.output) > _OUTPUT_PER_TURN:
+            self.enforce_output_limit()
+
+    def flush_first(self) -> None:
+        self.connections.invalidated.append(self)
+
+    def output_size(self) -> int:
+        return len(self.output) + self._unsent_bytes
+
+    def flush(self) -> None:
+        output = self.output
+        if len(output) > _READ_SIZE:
+            self.enforce_output_limit()
+            # Start afresh, as a writer never gives its capacity back.
+            self.output = BytesWriter()
+        if self.closed:
+            return
+        data = output.getvalue()
+        output.truncate(0)
+        sent = 0 if self._unsent_bytes or not data else self._transmit(data)
+        if sent < len(data) and not self.closed:
+            self._unsent.append(memoryview(data)[sent:])
+            self._unsent_bytes += len(data) - sent
+            self._writer.start(self.on_writable)
+            self.enforce_output_limit()
+        elif self.closing and not self._unsent_bytes:
+            self.close()
+
+    def on_writable(self) -> None:
+        unsent = self._unsent
+        budget = _OUTPUT_PER_TURN
+        while unsent and budget > 0:
+            sent = self._transmit(unsent[0])
+            if self.closed:
+                return
+            budget -= sent
+            self._unsent_bytes -= sent
+            if sent < len(unsent[0]):
+                unsent[0] = unsent[0][sent:]
+                break
+            unsent.popleft()
+        self.active_at = self.engine.keyspace.now
+        if not unsent:
+            self._writer.stop()
+            self.schedule_flush()
+        if self._stalled and self._unsent_bytes <= _UNREAD_OUTPUT:
+            self._stalled = False
+            self.resume()
+
+    def enforce_output_limit(self) -> None:
+        # What is pushed cannot be held back, so a client that gets pushes needs a limit.
+        pushed_to = self.states & (SUBSCRIBED | MONITORING)
+        kind = "replica" if self.states & REPLICA else "pubsub" if pushed_to else "normal"
+        limit = OUTPUT_LIMITS.value[kind]
+        size = self.output_size()
+        now = self.engine.keyspace.now
+        if not 0 < limit.soft <= size:
+            self._over_soft_limit_since = 0
+        elif not self._over_soft_limit_since:
+            self._over_soft_limit_since = now
+        too_long = 0 < self._over_soft_limit_since < now - limit.soft_seconds * 1000
+        if (too_long or 0 < limit.hard <= size) and not self.closed:
+            log.warning("Closing client %s: it is over its output buffer limit", self.address)
+            self.engine.stats.output_buffer_disconnections += 1
+            self.close()
+
+    def _transmit(self, data: bytes | memoryview) -> int:
+        try:
+            sent = self._send(data)
+        except _WOULD_BLOCK:
+            return 0
+        except OSError:
+            self.close()
+            return 0
+        stats = self.engine.stats
+        stats.writes += 1
+        stats.output_bytes += sent
+        return sent
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self._reader.close()
+        self._writer.close()
+        self.socket.close()
+        self._unsent.clear()
+        self._unsent_bytes = 0
+        self.output = BytesWriter()
+        del self.connections.open[self.fd]
+        super().close()

@@ -1,0 +1,65 @@
+"""All open connections, and the order in which their output leaves."""
+
+from typing import Final
+
+import gevent
+
+from kvserver.engine.engine import Engine
+from kvserver.net.connection import Connection
+
+_LOWEST_PRIORITY: Final = -2
+
+
+class Connections:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.open: dict[int, Connection] = {}
+        self.runnable: list[Connection] = []
+        self.unflushed: list[Connection] = []
+        self.invalidated: list[Connection] = []
+        loop = gevent.get_hub().loop
+        # The lowest priority puts it after gevent's own callbacks, just before the loop sleeps.
+        self._before_sleep = loop.prepare(priority=_LOWEST_PRIORITY)
+        self._stay_awake = loop.idle()
+
+    def start(self) -> None:
+        self._before_sleep.start(self.end_turn)
+
+    def end_turn(self) -> None:
+        engine = self.engine
+        engine.stats.loop_turns += 1
+        if engine.blocking.ready:
+            engine.serve_blocked()
+        if self.runnable:
+            runnable, self.runnable = self.runnable, []
+            for connection in runnable:
+                connection.run_requests()
+        self.flush()
+        if self.runnable:
+            self._stay_awake.start(self._stay_awake.stop)
+
+    def flush(self) -> None:
+        """First the AOF, then invalidations, then the rest.
+
+        So whoever sees a reply knows that the write is in the file, and that every local cache
+        on this machine can already tell that its copy is stale.
+        """
+        engine = self.engine
+        if engine.tracking.broadcasts:
+            engine.tracking.send_broadcasts()
+        for task in engine.before_output:
+            task()
+        written = engine.effects.aof_written
+        if self.invalidated:
+            invalidated, self.invalidated = self.invalidated, []
+            for connection in invalidated:
+                if connection.aof_offset <= written:
+                    connection.flush()
+        if self.unflushed:
+            unflushed, self.unflushed = self.unflushed, []
+            for connection in unflushed:
+                if connection.aof_offset <= written or connection.closed:
+                    connection.flush_scheduled = False
+                    connection.flush()
+                else:
+                    self.unflushed.append(connection)

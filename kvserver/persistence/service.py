@@ -1,0 +1,7 @@
+"""Persistence."""
+
+from kvserver.engine.service import Service
+
+
+class Persistence(Service):
+    pass

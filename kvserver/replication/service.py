@@ -1,0 +1,7 @@
+"""Replication."""
+
+from kvserver.engine.service import Service
+
+
+class Replication(Service):
+    pass

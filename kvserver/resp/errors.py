@@ -1,0 +1,28 @@
+"""Error replies. A handler raises one; EXEC and scripts also pass them around as values."""
+
+from typing import Final
+
+SYNTAX: Final = "ERR syntax error"
+WRONG_TYPE: Final = "WRONGTYPE Operation against a key holding the wrong kind of value"
+NO_SUCH_KEY: Final = "ERR no such key"
+NOT_AN_INTEGER: Final = "ERR value is not an integer or out of range"
+NOT_A_FLOAT: Final = "ERR value is not a valid float"
+OUT_OF_MEMORY: Final = "OOM command not allowed when used memory > 'maxmemory'."
+
+
+class CommandError(Exception):
+    """`message` starts with the error's code, as in "ERR syntax error"."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.message = message
+        # An error that a script passes on must not enter the statistics a second time.
+        self.counted = False
+
+
+class ProtocolError(Exception):
+    """The bytes are not a request, so nothing after them can be trusted."""
+
+
+def wrong_arity(command_name: str) -> CommandError:
+    return CommandError(f"ERR wrong number of arguments for '{command_name}' command")

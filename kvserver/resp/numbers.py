@@ -1,0 +1,126 @@
+"""Numbers as Redis spells them. Python's `int()` and `float()` accept more."""
+
+import math
+import re
+from decimal import Context, Decimal, InvalidOperation
+from typing import Final
+
+from kvserver.resp.errors import NOT_A_FLOAT, NOT_AN_INTEGER, CommandError
+
+INT64_MAX: Final = 2**63 - 1
+INT64_MIN: Final = -(2**63)
+
+_MINUS: Final = 45
+_ZERO: Final = 48
+_HEX_FLOAT: Final = re.compile(rb"[-+]?0x([0-9a-f]+\.?[0-9a-f]*|\.[0-9a-f]+)(p[-+]?\d+)?", re.I)
+_WRITTEN_ZERO: Final = re.compile(rb"[-+]?(0x)?[0.]*([ep].*)?", re.I)
+
+# INCRBYFLOAT works in C's long double. These are the range and digits of its 128-bit form.
+_LONG_DOUBLE: Final = Context(prec=34, Emax=4932, Emin=-4932, traps=[])
+_LONG_DOUBLE_MAX: Final = Decimal("1.189731495357231765085759326628007e4932")
+_LONG_DOUBLE_MAX_LENGTH: Final = 5 * 1024
+
+
+def parse_int(data: bytes) -> int | None:
+    """The 64-bit integer that prints as exactly `data`, if there is one."""
+    length = len(data)
+    if length == 0 or length > 20:
+        return None
+    start = 1 if data[0] == _MINUS else 0
+    if start == length or (data[start] == _ZERO and length > 1):
+        return None
+    value = 0
+    for index in range(start, length):
+        digit = data[index] - _ZERO
+        if digit < 0 or digit > 9:
+            return None
+        value = value * 10 + digit
+    if start:
+        value = -value
+    return value if length < 19 or INT64_MIN <= value <= INT64_MAX else None
+
+
+def to_int(data: bytes, error: str = NOT_AN_INTEGER) -> int:
+    value = parse_int(data)
+    if value is None:
+        raise CommandError(error)
+    return value
+
+
+def to_int_between(data: bytes, low: int, high: int, error: str = "") -> int:
+    value = to_int(data, error or NOT_AN_INTEGER)
+    if value < low or value > high:
+        raise CommandError(
+            error or f"ERR value is out of range, value must between {low} and {high}"
+        )
+    return value
+
+
+def to_count(data: bytes, error: str = "ERR value is out of range, must be positive") -> int:
+    return to_int_between(data, 0, INT64_MAX, error)
+
+
+def to_float(data: bytes, error: str = NOT_A_FLOAT) -> float:
+    """What strtod reads, less NaN, padding, and numbers that round to zero or infinity."""
+    try:
+        value = float(data)
+    except ValueError:
+        value = _parse_hex_float(data)
+    if math.isnan(value) or data[0] <= 32 or data[-1] <= 32 or data.find(b"_") >= 0:
+        raise CommandError(error)
+    overflowed = math.isinf(value) and b"inf" not in data.lower()
+    underflowed = value == 0 and len(data) > 1 and not _WRITTEN_ZERO.fullmatch(data)
+    if overflowed or underflowed:
+        raise CommandError(error)
+    return value
+
+
+def _parse_hex_float(data: bytes) -> float:
+    try:
+        return float.fromhex(data.decode()) if _HEX_FLOAT.fullmatch(data) else math.nan
+    except OverflowError:
+        return math.nan
+
+
+def format_float(value: float) -> bytes:
+    """The shortest digits that read back as `value`, laid out as Redis 7.4 does."""
+    if value == 0:
+        return b"-0" if math.copysign(1.0, value) < 0 else b"0"
+    if abs(value) <= 2.0**62 and value == math.floor(value):
+        return b"%d" % int(value)
+    text = repr(value)
+    if 0.001 <= abs(value) < 10_000 or math.isinf(value) or math.isnan(value):
+        return text.encode()
+    number = Decimal(text).normalize()
+    magnitude = number.adjusted()
+    last_place = magnitude - len(number.as_tuple().digits) + 1
+    return format(number, "f" if -7 < last_place <= 7 else "e").encode()
+
+
+def to_long_double(data: bytes, error: str = NOT_A_FLOAT) -> Decimal:
+    if len(data) >= _LONG_DOUBLE_MAX_LENGTH or data != data.strip() or b"_" in data:
+        raise CommandError(error)
+    try:
+        value = Decimal(data.decode("ascii"))
+    except (InvalidOperation, UnicodeDecodeError):
+        value = Decimal(_parse_hex_float(data))
+    if value.is_nan() or (value.is_finite() and value.copy_abs() > _LONG_DOUBLE_MAX):
+        raise CommandError(error)
+    if value and not _LONG_DOUBLE.plus(value):
+        raise CommandError(error)
+    return value
+
+
+def add_long_doubles(left: Decimal, right: Decimal) -> bytes:
+    """The sum, as INCRBYFLOAT and HINCRBYFLOAT store it."""
+    total = _LONG_DOUBLE.add(left, right)
+    if not total.is_finite() or total.copy_abs() > _LONG_DOUBLE_MAX:
+        raise CommandError("ERR increment would produce NaN or Infinity")
+    return format(total, "z.17f").rstrip("0").rstrip(".").encode()
+
+
+def add_ints(left: int, right: int) -> int:
+    total = left + right
+    if total < INT64_MIN or total > INT64_MAX:
+        raise CommandError("ERR increment or decrement would overflow")
+    return total

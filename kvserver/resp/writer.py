@@ -1,0 +1,144 @@
+"""Turns replies and commands into bytes."""
+
+from typing import Final
+
+from librt.strings import BytesWriter
+
+from kvserver.resp.errors import CommandError
+from kvserver.resp.numbers import format_float
+from kvserver.resp.replies import (
+    Aggregate,
+    BigNumber,
+    Boolean,
+    Encoded,
+    Map,
+    Members,
+    Pairs,
+    Push,
+    Reply,
+    Several,
+    Status,
+    Verbatim,
+)
+from kvserver.resp.text import to_bytes
+
+# A short request can name one large value many times over.
+MAX_REPLY_BYTES: Final = 2**31
+
+_ARRAY: Final = 42  # *
+_BULK: Final = 36  # $
+_INTEGER: Final = 58  # :
+_MAP: Final = 37  # %
+_PUSH: Final = 62  # >
+_SET: Final = 126  # ~
+_VERBATIM: Final = 61  # =
+_CRLF: Final = b"\r\n"
+_SMALL: Final = 1024
+_SMALL_NUMBER_LINES: Final = [b"%d\r\n" % number for number in range(_SMALL)]
+
+
+class ReplyTooLarge(Exception):
+    pass
+
+
+def write_reply(out: BytesWriter, reply: Reply, resp3: bool) -> None:
+    if isinstance(reply, bytes):
+        _write_bulk(out, reply)
+    elif isinstance(reply, Status):
+        out.write(reply.line)
+    elif isinstance(reply, int):
+        _write_number(out, _INTEGER, reply)
+    elif reply is None:
+        out.write(b"_\r\n" if resp3 else b"$-1\r\n")
+    elif isinstance(reply, list):
+        _write_number(out, _ARRAY, len(reply))
+        _write_each(out, reply, resp3)
+    elif isinstance(reply, float):
+        _write_typed_line(out, b",", format_float(reply), resp3)
+    elif isinstance(reply, Aggregate):
+        _write_aggregate(out, reply, resp3)
+    else:
+        _write_rare(out, reply, resp3)
+
+
+def write_command(out: BytesWriter, args: list[bytes]) -> None:
+    _write_number(out, _ARRAY, len(args))
+    for arg in args:
+        _write_bulk(out, arg)
+
+
+def encode_reply(reply: Reply, resp3: bool) -> bytes:
+    out = BytesWriter()
+    write_reply(out, reply, resp3)
+    return out.getvalue()
+
+
+def _write_number(out: BytesWriter, marker: int, number: int) -> None:
+    out.append(marker)
+    out.write(_SMALL_NUMBER_LINES[number] if 0 <= number < _SMALL else b"%d\r\n" % number)
+
+
+def _write_bulk(out: BytesWriter, data: bytes) -> None:
+    _write_number(out, _BULK, len(data))
+    out.write(data)
+    out.write(_CRLF)
+
+
+def _write_each(out: BytesWriter, items: list[Reply], resp3: bool) -> None:
+    for item in items:
+        if len(out) > MAX_REPLY_BYTES:
+            raise ReplyTooLarge
+        write_reply(out, item, resp3)
+
+
+def _write_typed_line(out: BytesWriter, marker: bytes, text: bytes, resp3: bool) -> None:
+    if resp3:
+        out.write(marker)
+        out.write(text)
+        out.write(_CRLF)
+    else:
+        _write_bulk(out, text)
+
+
+def _write_aggregate(out: BytesWriter, reply: Aggregate, resp3: bool) -> None:
+    items = reply.items
+    if isinstance(reply, Several):
+        pass
+    elif not resp3:
+        _write_number(out, _ARRAY, len(items))
+    elif isinstance(reply, Map):
+        _write_number(out, _MAP, len(items) // 2)
+    elif isinstance(reply, Members):
+        _write_number(out, _SET, len(items))
+    elif isinstance(reply, Push):
+        _write_number(out, _PUSH, len(items))
+    elif isinstance(reply, Pairs):
+        items = [items[index : index + 2] for index in range(0, len(items), 2)]
+        _write_number(out, _ARRAY, len(items))
+    _write_each(out, items, resp3)
+
+
+def _write_rare(out: BytesWriter, reply: Reply, resp3: bool) -> None:
+    if isinstance(reply, Encoded):
+        out.write(reply.resp3 if resp3 else reply.resp2)
+    elif isinstance(reply, CommandError):
+        out.write(b"-" + Status(reply.message).text + _CRLF)
+    elif isinstance(reply, str):
+        _write_bulk(out, to_bytes(reply))
+    elif isinstance(reply, dict):
+        _write_aggregate(out, Map([part for pair in reply.items() for part in pair]), resp3)
+    elif isinstance(reply, Verbatim):
+        if resp3:
+            _write_number(out, _VERBATIM, len(reply.data) + 4)
+            out.write(reply.kind + b":" + reply.data + _CRLF)
+        else:
+            _write_bulk(out, reply.data)
+    elif isinstance(reply, Boolean):
+        if resp3:
+            out.write(b"#t\r\n" if reply.value else b"#f\r\n")
+        else:
+            _write_number(out, _INTEGER, reply.value)
+    elif isinstance(reply, BigNumber):
+        _write_typed_line(out, b"(", reply.digits, resp3)
+    else:
+        raise TypeError(f"{type(reply).__name__} is not a reply")

@@ -1,0 +1,7 @@
+"""Scripting."""
+
+from kvserver.engine.service import Service
+
+
+class Scripting(Service):
+    pass

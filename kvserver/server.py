@@ -1,0 +1,75 @@
+"""Puts the parts together, and runs them until a shutdown."""
+
+import os
+import signal
+from importlib import import_module
+from pathlib import Path
+
+from kvserver import REDIS_VERSION, __version__
+from kvserver.config.directory import DIRECTORY
+from kvserver.config.log import log
+from kvserver.engine.engine import Engine
+from kvserver.engine.housekeeping import Housekeeping
+from kvserver.engine.service import Service, StartupError
+from kvserver.net.network import Network
+from kvserver.persistence.service import Persistence
+from kvserver.replication.service import Replication
+from kvserver.resp.errors import CommandError
+from kvserver.scripting.service import Scripting
+from kvserver.supervision import Supervision
+
+import_module("kvserver.commands")
+
+# In the order that they start. The network is up before the data loads, to answer -LOADING.
+SERVICES: list[type[Service]] = [
+    Supervision,
+    Housekeeping,
+    Scripting,
+    Network,
+    Persistence,
+    Replication,
+]
+
+
+def serve(config_file: Path | None) -> None:
+    """Raises StartupError."""
+    log.info("kvserver %s (Redis %s) starts as pid %d", __version__, REDIS_VERSION, os.getpid())
+    log.info("The data directory is %s", DIRECTORY.value)
+    engine = Engine()
+    engine.config_file = config_file
+    engine.services = {kind: kind(engine) for kind in SERVICES}
+    _stop_on_signals(engine)
+    try:
+        for service in engine.services.values():
+            service.start()
+        if not any(engine.service(Network).listeners.values()):
+            raise StartupError("there is nowhere to listen: set port, tls-port or unixsocket")
+        if not engine.stopped.is_set():
+            log.info("Ready to accept connections")
+            engine.service(Supervision).announce_ready()
+        engine.stopped.wait()
+    finally:
+        # The network goes first, so that the last replies leave while the AOF is still open.
+        for kind in dict.fromkeys([Network, *reversed(SERVICES)]):
+            engine.services[kind].stop()
+    log.info("Stopped")
+
+
+def _stop_on_signals(engine: Engine) -> None:
+    received: list[int] = []
+
+    def act() -> None:
+        if received and not engine.stopped.is_set():
+            log.warning("Received %s, shutting down", signal.Signals(received.pop()).name)
+            try:
+                # Half of a script must not be saved.
+                engine.shut_down(save=False if engine.gates.busy.closed else None)
+            except CommandError as error:
+                log.warning("Not shutting down: %s", error.message)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        # A signal can arrive in the middle of a command, so its handler only takes note.
+        signal.signal(number, lambda number, frame: received.append(number))
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    engine.scheduler.each_tick.append(act)
+    engine.while_busy.append(act)

@@ -1,0 +1,1 @@
+"""Databases: keys, deadlines, memory accounting, eviction, and the feed of changes."""

@@ -1,0 +1,301 @@
+"""A numbered database, as handlers see it.
+
+A handler looks a key up, changes it, and then calls `changed` once. Expired keys and fields are
+gone by the time it looks.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Final, TypeVar
+
+from kvserver.resp.errors import WRONG_TYPE, CommandError
+from kvserver.store.feed import CREATED, DELETED, EXPIRED, FIELDS_EXPIRED, MISSED, SILENT, Event
+from kvserver.store.table import ROW_MEMORY, Table
+from kvserver.store.usage import NEW_KEY_FREQUENCY, count_use, pack_frequency
+from kvserver.values.base import Value, bytes_memory
+from kvserver.values.strings import EditableString, string_contents
+
+if TYPE_CHECKING:
+    from kvserver.store.keyspace import Keyspace
+
+V = TypeVar("V", bound=Value)
+
+KEEP_DEADLINE: Final = -1
+
+
+class Database:
+    def __init__(self, keyspace: Keyspace, index: int) -> None:
+        self.keyspace = keyspace
+        self.index = index
+        self.table = Table()
+
+    # Looking up
+
+    def read(self, key: bytes, touch: bool = True) -> bytes | Value | None:
+        """For a command that reads: counts a hit or a miss."""
+        value = self._find(key, touch, False)
+        if value is None:
+            self.keyspace.misses += 1
+            self.notify(key, MISSED)
+        else:
+            self.keyspace.hits += 1
+        return value
+
+    def lookup(self, key: bytes) -> bytes | Value | None:
+        """For a command that is about to write."""
+        return self._find(key, True, True)
+
+    def peek(self, key: bytes) -> bytes | Value | None:
+        """Counts neither as a use nor in the statistics."""
+        return self._find(key, False, False)
+
+    def read_as(self, key: bytes, kind: type[V]) -> V | None:
+        return _expect(self.read(key), kind)
+
+    def lookup_as(self, key: bytes, kind: type[V]) -> V | None:
+        return _expect(self.lookup(key), kind)
+
+    def ensure(self, key: bytes, kind: type[V]) -> V:
+        """Look up, or add an empty value. `changed` must follow, so check arguments first."""
+        value = self.lookup_as(key, kind)
+        if value is None:
+            value = kind()
+            self.set(key, value)
+        return value
+
+    def read_string(self, key: bytes) -> bytes | None:
+        return as_bytes(self.read(key))
+
+    def edit_string(self, key: bytes) -> EditableString:
+        """The key's string in editable form, empty if the key is new. `changed` must follow."""
+        value = self.lookup(key)
+        if isinstance(value, EditableString):
+            return value
+        editable = EditableString(bytearray(b"" if value is None else string_contents(value)))
+        self.set(key, editable, KEEP_DEADLINE)
+        return editable
+
+    def deadline(self, key: bytes) -> int:
+        """When a key that was just looked up expires, in Unix ms. 0 if it never does."""
+        return self.table.deadlines[self.table.index.slots[key]]
+
+    def usage(self, key: bytes) -> int:
+        """See `kvserver.store.usage`."""
+        return self.table.usage[self.table.index.slots[key]]
+
+    def is_expired(self, slot: int) -> bool:
+        deadline = self.table.deadlines[slot]
+        return 0 < deadline < self.keyspace.now and not self.keyspace.replaying
+
+    # Changing
+
+    def set(self, key: bytes, value: bytes | Value, deadline: int = 0) -> None:
+        """Add or replace a key. `deadline` is in Unix ms, or 0 for none, or KEEP_DEADLINE."""
+        table = self.table
+        slot = table.index.find(key)
+        if slot >= 0 and self.is_expired(slot):
+            self.drop(slot, EXPIRED)
+            slot = -1
+        if slot < 0:
+            slot = self._append(key, value)
+            self.notify(key, CREATED)
+        else:
+            self._release(table.values[slot], True)
+            table.values[slot] = value
+            self._touch(slot)
+        self._hold(slot, value)
+        if deadline != KEEP_DEADLINE:
+            self._set_deadline(slot, deadline)
+
+    def set_deadline(self, key: bytes, deadline: int) -> None:
+        """Set, or with 0 clear, the deadline of a key that was just looked up."""
+        self._set_deadline(self.table.index.slots[key], deadline)
+
+    def delete(self, key: bytes) -> bool:
+        """Delete a key and announce it. False if there was none."""
+        if self._find(key, False, True) is None:
+            return False
+        self._remove(self.table.index.slots[key], True)
+        self.changed(key, DELETED)
+        return True
+
+    def take(self, key: bytes) -> bytes | Value:
+        """Remove a key that was just looked up, to give its value a new home."""
+        return self._remove(self.table.index.slots[key], False)
+
+    def store(self, key: bytes, value: Value, event: Event) -> None:
+        """Store a command's result and announce it. An empty result deletes the key."""
+        if value.is_gone():
+            self.delete(key)
+        else:
+            self.set(key, value)
+            self.changed(key, event)
+
+    def changed(self, key: bytes, event: Event, count: int = 1) -> None:
+        """Announce `count` changes to a key. A collection left empty is deleted here."""
+        self.keyspace.changes += count
+        self._announce(key, event)
+
+    def bookkeeping_changed(self, key: bytes, event: Event = SILENT) -> None:
+        """Announce a change, such as a consumer group's, that WATCH and tracking pass over."""
+        self.keyspace.changes += 1
+        self._settle(key)
+        self.notify(key, event)
+        self.keyspace.feed.key_ready(self.index, key)
+
+    def notify(self, key: bytes, event: Event) -> None:
+        """Publish a further notification about a change, as SET with EX does."""
+        if event.kind & self.keyspace.notified_kinds:
+            self.keyspace.feed.notify(self.index, key, event)
+
+    # The store's own changes
+
+    def drop(self, slot: int, event: Event) -> None:
+        """Remove a key that expired or is evicted."""
+        key = self.table.index.keys[slot]
+        self._remove(slot, True)
+        if event is EXPIRED:
+            self.keyspace.expired_keys += 1
+        self.keyspace.feed.replicate(self.index, [b"DEL", key])
+        self._announce(key, event)
+
+    def expire_fields(self, key: bytes, value: Value, limit: int) -> None:
+        fields = value.expire_fields(self.keyspace.now, limit)
+        if fields:
+            self.keyspace.expired_fields += len(fields)
+            self.keyspace.feed.replicate(self.index, [b"HDEL", key, *fields])
+            self._announce(key, FIELDS_EXPIRED)
+        else:
+            self._settle(key)
+
+    # Internals
+
+    def _find(self, key: bytes, touch: bool, writing: bool) -> bytes | Value | None:
+        table = self.table
+        slot = table.index.find(key)
+        if slot < 0:
+            return None
+        keyspace = self.keyspace
+        if table.earliest <= keyspace.now and not keyspace.replaying:
+            return self._find_among_expired(key, slot, touch, writing)
+        if touch:
+            self._touch(slot)
+        return table.values[slot]
+
+    def _find_among_expired(
+        self, key: bytes, slot: int, touch: bool, writing: bool
+    ) -> bytes | Value | None:
+        keyspace = self.keyspace
+        may_remove = writing or keyspace.may_remove_keys
+        if self.is_expired(slot):
+            if may_remove:
+                self.drop(slot, EXPIRED)
+            return None
+        if touch:
+            self._touch(slot)
+        value = self.table.values[slot]
+        if isinstance(value, Value) and 0 < value.due <= keyspace.now:
+            if may_remove:
+                self.expire_fields(key, value, value.length())
+            else:
+                # The primary decides what goes. Until it does, readers get a copy without them.
+                value = value.copy()
+                value.expire_fields(keyspace.now, value.length())
+            if value.is_gone():
+                return None
+        return value
+
+    def _touch(self, slot: int) -> None:
+        keyspace = self.keyspace
+        if keyspace.touching:
+            usage = self.table.usage
+            now = keyspace.now
+            usage[slot] = count_use(usage[slot], now) if keyspace.counting_uses else now
+
+    def _append(self, key: bytes, value: bytes | Value) -> int:
+        keyspace = self.keyspace
+        now = keyspace.now
+        usage = pack_frequency(NEW_KEY_FREQUENCY, now) if keyspace.counting_uses else now
+        slot = self.table.append(key, value, usage)
+        self._account(ROW_MEMORY + bytes_memory(key))
+        keyspace.eviction.classify(self.table, slot)
+        return slot
+
+    def _remove(self, slot: int, discard: bool) -> bytes | Value:
+        table = self.table
+        value = table.values[slot]
+        self._release(value, discard)
+        self._account(-ROW_MEMORY - bytes_memory(table.index.keys[slot]))
+        table.remove(slot)
+        return value
+
+    def _set_deadline(self, slot: int, deadline: int) -> None:
+        self.table.set_deadline(slot, deadline)
+        if self.keyspace.eviction.volatile_only:
+            self.keyspace.eviction.classify(self.table, slot)
+
+    def _hold(self, slot: int, value: bytes | Value) -> None:
+        if isinstance(value, bytes):
+            self._account(bytes_memory(value))
+            self._note_field_deadline(slot, 0)
+        else:
+            value.accounted = value.memory()
+            self._account(value.accounted)
+            self._note_field_deadline(slot, value.due)
+
+    def _release(self, value: bytes | Value, discard: bool) -> None:
+        if isinstance(value, bytes):
+            self._account(-bytes_memory(value))
+        else:
+            self._account(-value.accounted)
+            if discard:
+                self.keyspace.disposal.discard(value)
+
+    def _note_field_deadline(self, slot: int, due: int) -> None:
+        table = self.table
+        if due:
+            table.keys_with_field_deadlines.add(table.index.keys[slot])
+            table.visit_by(slot, due)
+        elif table.keys_with_field_deadlines:
+            table.keys_with_field_deadlines.discard(table.index.keys[slot])
+
+    def _account(self, growth: int) -> None:
+        self.table.memory += growth
+        self.keyspace.used_memory += growth
+
+    def _settle(self, key: bytes) -> bool:
+        """Catch up with a value that changed in place. True if that left it empty, and gone."""
+        slot = self.table.index.find(key)
+        if slot < 0:
+            return False
+        value = self.table.values[slot]
+        if isinstance(value, bytes):
+            return False
+        if value.is_gone():
+            self._remove(slot, True)
+            return True
+        self._release(value, False)
+        self._hold(slot, value)
+        return False
+
+    def _announce(self, key: bytes, event: Event) -> None:
+        emptied = self._settle(key)
+        self.keyspace.feed.key_changed(self.index, key)
+        self.notify(key, event)
+        if emptied:
+            self.notify(key, DELETED)
+
+
+def as_bytes(value: bytes | Value | None) -> bytes | None:
+    """The result of a look-up as a string. Raises WRONGTYPE for any other type."""
+    if value is None or isinstance(value, bytes):
+        return value
+    return bytes(string_contents(value))
+
+
+def _expect(value: bytes | Value | None, kind: type[V]) -> V | None:
+    if value is None:
+        return None
+    if type(value) is kind:
+        return value
+    raise CommandError(WRONG_TYPE)

@@ -1,0 +1,73 @@
+"""Active expiry: removes keys and fields whose time is up, though nobody asks for them."""
+
+from typing import Final
+
+from librt.time import time
+
+from kvserver.store.database import Database
+from kvserver.store.feed import EXPIRED
+from kvserver.store.keyspace import Keyspace
+from kvserver.store.table import BLOCK_BITS, NEVER
+from kvserver.values.base import Value
+
+_FIELDS_PER_VISIT: Final = 500
+
+
+class ActiveExpiry:
+    def __init__(self, keyspace: Keyspace) -> None:
+        self.keyspace = keyspace
+        self.enabled = True
+        self._next_database = 0
+        self._next_block = NEVER
+
+    def run(self, until: float) -> bool:
+        """Go on with a pass over all databases. True if the time ran out before its end."""
+        if not (self.enabled and self.keyspace.may_remove_keys):
+            return False
+        databases = self.keyspace.databases
+        while self._next_database < len(databases):
+            if self._sweep(databases[self._next_database], until):
+                return True
+            self._next_database += 1
+            self._next_block = NEVER
+        self._next_database = 0
+        return False
+
+    def _sweep(self, db: Database, until: float) -> bool:
+        table = db.table
+        now = self.keyspace.now
+        if table.earliest > now:
+            return False
+        blocks = table.block_earliest
+        # From the top down: a removal fills its hole with a row that was already seen.
+        for block in range(min(self._next_block, len(blocks) - 1), -1, -1):
+            while blocks[block] <= now:
+                more_fields = self._sweep_block(db, block)
+                if time() > until:
+                    self._next_block = block
+                    return True
+                if not more_fields:
+                    break
+        del blocks[(table.size >> BLOCK_BITS) + 1 :]
+        table.earliest = min(blocks, default=NEVER)
+        return False
+
+    def _sweep_block(self, db: Database, block: int) -> bool:
+        """True if a hash in the block has more expired fields than one visit takes."""
+        table = db.table
+        start = block << BLOCK_BITS
+        table.block_earliest[block] = NEVER
+        more_fields = False
+        for slot in range(min(start + (1 << BLOCK_BITS), table.size) - 1, start - 1, -1):
+            if db.is_expired(slot):
+                db.drop(slot, EXPIRED)
+                continue
+            table.visit_by(slot, table.deadlines[slot])
+            value = table.values[slot]
+            if isinstance(value, Value) and value.due:
+                if value.due <= self.keyspace.now:
+                    db.expire_fields(table.index.keys[slot], value, _FIELDS_PER_VISIT)
+                    more_fields = more_fields or 0 < value.due < self.keyspace.now
+                else:
+                    table.visit_by(slot, value.due)
+        return more_fields

@@ -1,0 +1,41 @@
+"""How recently or how often a key is used, as one number per key.
+
+Under an LFU policy that number is a time in minutes above an 8-bit logarithmic counter.
+Otherwise it is the time of the last use, in ms.
+"""
+
+from typing import Final
+
+from librt.random import random
+
+from kvserver.config.settings import INT32_MAX, Integer
+
+LFU_LOG_FACTOR: Final = Integer(
+    "lfu-log-factor", 10, "How slowly a key's use counter rises.", high=INT32_MAX
+)
+LFU_DECAY_TIME: Final = Integer(
+    "lfu-decay-time", 1, "Idle minutes that take one off a key's use counter.", high=INT32_MAX
+)
+
+# A new key starts above zero, or it would be evicted before it had a chance to be used.
+NEW_KEY_FREQUENCY: Final = 5
+MAX_FREQUENCY: Final = 255
+_MINUTE: Final = 60_000
+
+
+def pack_frequency(frequency: int, now: int) -> int:
+    return (now // _MINUTE) << 8 | frequency
+
+
+def frequency_of(usage: int, now: int) -> int:
+    decay = LFU_DECAY_TIME.value
+    idle_minutes = max(now // _MINUTE - (usage >> 8), 0)
+    return max((usage & MAX_FREQUENCY) - (idle_minutes // decay if decay else 0), 0)
+
+
+def count_use(usage: int, now: int) -> int:
+    frequency = frequency_of(usage, now)
+    odds = max(frequency - NEW_KEY_FREQUENCY, 0) * LFU_LOG_FACTOR.value + 1
+    if frequency < MAX_FREQUENCY and random() * odds < 1:
+        frequency += 1
+    return pack_frequency(frequency, now)

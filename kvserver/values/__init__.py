@@ -1,0 +1,1 @@
+"""The data structures behind Redis's types. They know nothing of keys, clients or commands."""

@@ -1,0 +1,55 @@
+"""What the store asks of every value other than plain `bytes`."""
+
+from typing import Final
+
+_BYTES_HEADER: Final = 33
+_LARGEST_POOLED: Final = 512
+
+
+def bytes_memory(data: bytes) -> int:
+    """What a `bytes` object takes from CPython's allocator, which works in steps of 16."""
+    size = len(data) + _BYTES_HEADER
+    return (size + (15 if size <= _LARGEST_POOLED else 23)) & ~15
+
+
+class Value:
+    """A value that changes in place.
+
+    It must hold no reference cycle: the collector leaves long-lived objects alone.
+    """
+
+    def __init__(self) -> None:
+        self.accounted = 0
+        """What `memory()` gave when the store last asked."""
+        self.due = 0
+        """No later than the first deadline of a field, in Unix ms. 0 if no field has one."""
+
+    def type_name(self) -> str:
+        """As TYPE reports it."""
+        raise NotImplementedError
+
+    def encoding(self) -> str:
+        """As OBJECT ENCODING reports it."""
+        raise NotImplementedError
+
+    def length(self) -> int:
+        raise NotImplementedError
+
+    def memory(self) -> int:
+        """Bytes in use, in constant time."""
+        raise NotImplementedError
+
+    def copy(self) -> "Value":
+        raise NotImplementedError
+
+    def is_gone(self) -> bool:
+        """Whether its key should cease to exist, as a list's does with the last element."""
+        return self.length() == 0
+
+    def shed(self, count: int) -> bool:
+        """Free about `count` elements of a value that is no longer in use. True if more remain."""
+        return False
+
+    def expire_fields(self, now: int, limit: int) -> list[bytes]:
+        """Remove and return up to `limit` fields whose deadline has passed, and update `due`."""
+        return []
