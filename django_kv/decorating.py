@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial, wraps
 from typing import Any, TypeAlias, TypeVar, cast
 
-from asgiref.sync import iscoroutinefunction
+from asgiref.sync import iscoroutinefunction, sync_to_async
 from django.http import HttpRequest
 from django.utils.functional import empty
 from django.views import View
@@ -16,10 +16,10 @@ Keywords: TypeAlias = dict[str, Any]
 F = TypeVar("F", bound=Function)
 
 
-def decorate_class(target: F, decorator: Callable[[Function], Function]) -> F:
+def decorate_class(target: Any, decorator: Callable[[Function], Function]) -> Any:
     if not hasattr(target, "dispatch"):
         raise TypeError(f"{target.__name__} is not a class-based view: decorate its methods.")
-    target.dispatch = decorator(target.dispatch)  # type: ignore[attr-defined]
+    target.dispatch = decorator(target.dispatch)
     return target
 
 
@@ -72,5 +72,7 @@ def find_request(args: Arguments, kwargs: Keywords) -> HttpRequest | None:
 
 async def load_user(request: HttpRequest) -> None:
     """Make `request.user` safe to read on the event loop, where it may not query the database."""
-    if getattr(vars(request).get("user"), "_wrapped", None) is empty:
-        request.user = await request.auser()
+    # Not request.auser(): other middleware may have put a lazy user of its own in place.
+    user = vars(request).get("user")
+    if getattr(user, "_wrapped", None) is empty:
+        await sync_to_async(bool)(user)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack
 from string import Formatter
-from typing import Any
+from typing import Any, cast
 
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
@@ -68,7 +68,7 @@ class locked:
 
     def __call__(self, target: F) -> F:
         if isinstance(target, type):
-            return decorate_class(target, self)
+            return cast(F, decorate_class(target, self))
         guarded = _Guarded(self, target)
         return wrap(target, guarded.call, guarded.acall)
 

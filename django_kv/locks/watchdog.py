@@ -7,6 +7,7 @@ import threading
 import weakref
 from dataclasses import dataclass
 from time import monotonic
+from typing import Any
 
 from django_kv.locks.lease import Lease
 from django_kv.transport import Client, Operation
@@ -98,7 +99,7 @@ class Watchdog:
         self._wake_by(orphan.due)
         return True
 
-    def _try(self, lease: Lease, operation: Operation[object], action: str) -> bool:
+    def _try(self, lease: Lease, operation: Operation[Any], action: str) -> bool:
         # One timeout a round is all that a hung server may cost the leases on other servers.
         if lease.client not in self._failing:
             try:

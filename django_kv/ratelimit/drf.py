@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from django.core.exceptions import ImproperlyConfigured
 from rest_framework.exceptions import APIException
@@ -85,7 +85,7 @@ class RateLimitThrottle(BaseThrottle):
 
 
 def _configured_rate(scope: str) -> str | None:
-    rates: dict[str, str | None] = api_settings.DEFAULT_THROTTLE_RATES
+    rates = cast("dict[str, str | None]", api_settings.DEFAULT_THROTTLE_RATES)
     if scope not in rates:
         raise ImproperlyConfigured(f"DEFAULT_THROTTLE_RATES has no rate for the scope {scope!r}.")
     return rates[scope]

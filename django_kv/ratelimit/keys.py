@@ -35,29 +35,33 @@ def _by_header(name: str, request: HttpRequest) -> str:
     return _by_value(request, "header", request.META.get(name, "").strip())
 
 
+def _by_query(name: str, request: HttpRequest) -> str:
+    return _by_value(request, "query", _normalized(request.GET.get(name, "")))
+
+
 def _by_field(name: str, request: HttpRequest) -> str:
+    fields = _fields(request)
+    value = fields.get(name, "") if isinstance(fields, Mapping) else ""
+    return _by_value(request, "field", _normalized(value))
+
+
+def _fields(request: HttpRequest) -> object:
+    if request.method in ("GET", "HEAD"):
+        return request.GET
+    if hasattr(request, "_request"):
+        return getattr(request, "data", None)  # REST framework has parsed the body.
+    if not (request.content_type or "").endswith("json"):
+        return request.POST
+    try:
+        return json.loads(request.body)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _normalized(value: object) -> str:
     # A form drops spaces and normalizes Unicode, and many logins ignore case. Each spelling
     # would otherwise have an allowance of its own.
-    text = unicodedata.normalize("NFKC", str(_field(name, request))).strip().casefold()
-    return _by_value(request, "field", text)
-
-
-def _field(name: str, request: HttpRequest) -> object:
-    if request.method in ("GET", "HEAD"):
-        return request.GET.get(name, "")
-    body: Any
-    if hasattr(request, "_request"):
-        body = getattr(request, "data", None)  # REST framework has parsed it.
-    elif (request.content_type or "").endswith("json"):
-        try:
-            body = json.loads(request.body)
-        except (ValueError, RecursionError):
-            body = None
-    else:
-        body = request.POST
-    if isinstance(body, Mapping) and name in body:
-        return body[name]
-    return request.GET.get(name, "")
+    return unicodedata.normalize("NFKC", str(value)).strip().casefold()
 
 
 def _by_value(request: HttpRequest, kind: str, value: str) -> str:
@@ -77,11 +81,11 @@ def key_function(key: str | KeyFunction) -> KeyFunction:
         return _NAMED[kind]
     if kind == "header" and name:
         return partial(_by_header, meta_name(name))
-    if kind == "field" and name:
-        return partial(_by_field, name)
+    if kind in ("field", "query") and name:
+        return partial(_by_field if kind == "field" else _by_query, name)
     raise ValueError(
         f"There is no rate-limit key {key!r}. Use 'ip', 'user', 'user_or_ip', "
-        "'header:<name>', 'field:<name>' or a callable."
+        "'header:<name>', 'field:<name>', 'query:<name>' or a callable."
     )
 
 

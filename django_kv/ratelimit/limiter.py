@@ -111,9 +111,8 @@ class RateLimiter:
 
     def hit_steps(self, client: Client, key: str | int, cost: int) -> Steps[Decision]:
         stored = self._stored_key(client, key)
-        decision: Decision
         try:
-            decision = yield self._command(self._script, stored, cost, charge=cost != 0)
+            decision: Decision = yield self._command(self._script, stored, cost, charge=cost != 0)
         except ReplyError as error:
             # With memory full, known keys go on being counted: their size is bounded.
             if error.code != "OOM" or not (yield Command("EXISTS", stored, idempotent=True)):

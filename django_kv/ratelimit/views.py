@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from http import HTTPMethod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
@@ -92,7 +92,7 @@ class ratelimit:
 
     def __call__(self, target: F) -> F:
         if isinstance(target, type):
-            return decorate_class(target, self)
+            return cast(F, decorate_class(target, self))
 
         def call(args: Arguments, kwargs: Keywords) -> Any:
             refusal = self.screen(_request(target, args, kwargs), _view_name(target, args))

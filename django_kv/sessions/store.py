@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import time
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 from functools import cache
 from typing import Any
@@ -51,7 +52,8 @@ class SessionStore(SessionBase):
     """A save is a compare-and-set. If another request saved first, it merges and tries again."""
 
     _session_key: str | None
-    _session_cache: Data
+    _get_session: Callable[..., Data]
+    _aget_session: Callable[..., Awaitable[Data]]
 
     def __init__(self, session_key: str | None = None) -> None:
         super().__init__(session_key)
@@ -112,8 +114,8 @@ class SessionStore(SessionBase):
         """The server expires sessions by itself."""
 
     def restore(self, session_key: str, data: Data, age: float) -> bool:
-        """Store another engine's session for `age` seconds, unless its key is in use here."""
-        return self._client.run(self._insert(session_key, data, age)) is not None
+        """Store another engine's session for `age` seconds, unless it is or was here before."""
+        return self._client.run(self._restore(session_key, data, age))
 
     def _get_new_session_key(self) -> str:
         # Unlike Django's, this does not ask whether the key is free: SET NX finds that out.
@@ -174,6 +176,15 @@ class SessionStore(SessionBase):
         record = yield from self._prepare(id, data, age, None)
         key = record_key(self._client, id)
         return record if (yield Command("SET", key, record, "NX", *_expiry(age))) else None
+
+    def _restore(self, session_key: str, data: Data, age: float) -> Steps[bool]:
+        # The mark keeps a second import from undoing a logout.
+        mark = self._client.keys.own("session-imported", session_id(session_key))
+        if (yield Command("EXISTS", mark, idempotent=True)):
+            return False
+        record = yield from self._insert(session_key, data, age)
+        yield Command("SET", mark, "", *_expiry(age))
+        return record is not None
 
     def _update(self, session_key: str, data: Data) -> Steps[None]:
         id = session_id(session_key)

@@ -94,6 +94,7 @@ def test_stacked_limits_do_not_charge_one_count_twice(kv_client):
             factory.post("/?name=x", {"name": " \uff21NN"}, content_type="application/json"),
             factory.post("/", "{", content_type="application/json"),
         ),
+        ("query:q", factory.post("/?q=a"), get("::1", path="/?q=A"), get(path="/?q=b")),
         (lambda request: request.path, get(), get("192.0.2.9"), get(path="/other")),
     ],
 )
