@@ -1,51 +1,158 @@
+from collections.abc import Iterable
 from typing import Final
 
-from kvserver.config.settings import SETTINGS, ConfigError
+from kvserver.config.log import log
+from kvserver.config.rewrite import rewrite_config
+from kvserver.config.settings import (
+    HIDDEN,
+    IMMUTABLE,
+    PROTECTED,
+    SECRET,
+    SETTINGS,
+    Choice,
+    ConfigError,
+    Repeated,
+    Setting,
+)
+from kvserver.engine.admission import is_allowed
 from kvserver.engine.client import Client
-from kvserver.engine.command import Family, all_commands
+from kvserver.engine.command import LOADING, Family, all_commands
+from kvserver.engine.monitor import REDACTED
 from kvserver.engine.stats import CommandStats, Stats
-from kvserver.resp.errors import CommandError
+from kvserver.resp.errors import SYNTAX, CommandError
 from kvserver.resp.replies import OK, Reply
 from kvserver.resp.text import to_text
 from kvserver.values.glob import compile_glob
 
 command: Final = Family("server")
 
+PROTECTED_CONFIGS: Final = Choice(
+    "enable-protected-configs",
+    "no",
+    "no yes local",
+    "Who may change the directives that say where files are written.",
+    IMMUTABLE,
+)
+
 _FLAGS: Final = "admin noscript loading stale"
+_EVERY_NODE: Final = "request_policy:all_nodes response_policy:all_succeeded"
+_FIXED_WHILE_LOADING: Final = {"appendonly", "dir"}
 
 command.container("config", "Read and change directives.")
 
 
 @command("config get", -3, _FLAGS, syntax="pattern [pattern ...]", summary="Read directives.")
 def config_get(client: Client, args: list[bytes]) -> Reply:
-    globs = [compile_glob(pattern.lower()) for pattern in args[2:]]
-    return {
-        name: setting.text()
-        for name, setting in SETTINGS.items()
-        if any(glob.matches(name.encode()) for glob in globs)
-    }
+    found: dict[str, str] = {}
+    for pattern in args[2:]:
+        exact = SETTINGS.get(to_text(pattern.lower()))
+        if exact is None:
+            glob = compile_glob(pattern.lower())
+            found |= {
+                name: setting.text()
+                for name, setting in SETTINGS.items()
+                if not setting.flags & HIDDEN and glob.matches(name.encode())
+            }
+        elif not isinstance(exact, Repeated):
+            found[to_text(pattern)] = exact.text()
+    return found
 
 
-@command("config set", -4, _FLAGS, syntax="name value [name value ...]", summary="Set directives.")
+def _hide_secret_values(args: list[bytes]) -> list[bytes]:
+    shown = list(args)
+    for index in range(3, len(args), 2):
+        setting = SETTINGS.get(to_text(args[index - 1].lower()))
+        # A name that we do not know may be a secret one, mistyped.
+        if setting is None or setting.flags & SECRET:
+            shown[index] = REDACTED
+    return shown
+
+
+@command(
+    "config set", -4, _FLAGS, syntax="name value [name value ...]", tips=_EVERY_NODE,
+    summary="Change directives: all of them, or none.", redact=_hide_secret_values,
+)
 def config_set(client: Client, args: list[bytes]) -> Reply:
-    for name, value in zip(map(to_text, args[2::2]), map(to_text, args[3::2]), strict=False):
-        setting = SETTINGS.get(name.lower())
-        if setting is None:
-            raise CommandError(
-                f"ERR Unknown option or number of arguments for CONFIG SET - '{name}'"
-            )
-        try:
-            setting.assign(value)
-            for listener in setting.listeners:
-                listener()
-        except ConfigError as error:
-            raise CommandError(
-                f"ERR CONFIG SET failed (possibly related to argument '{name}') - {error}"
-            ) from None
+    if len(args) % 2:
+        raise CommandError(SYNTAX)
+    changes: dict[Setting, str] = {}
+    for name, value in zip(map(to_text, args[2::2]), map(to_text, args[3::2]), strict=True):
+        setting = _settable(client, name)
+        if setting in changes:
+            raise _failure(name, "duplicate parameter")
+        changes[setting] = value
+    previous = {setting: setting.text() for setting in changes}
+    try:
+        _assign(changes)
+    except CommandError:
+        _assign(previous)
+        raise
+    try:
+        _announce(changes)
+    except CommandError:
+        _assign(previous)
+        _announce(previous)
+        raise
+    for setting in changes:
+        setting.configured = True
     return OK
 
 
-@command("config resetstat", 2, _FLAGS, summary="Zero the counters that INFO shows.")
+def _settable(client: Client, name: str) -> Setting:
+    setting = SETTINGS.get(name.lower())
+    if setting is None or isinstance(setting, Repeated):
+        raise CommandError(f"ERR Unknown option or number of arguments for CONFIG SET - '{name}'")
+    if setting.flags & IMMUTABLE:
+        raise _failure(name, "can't set immutable config")
+    if setting.flags & PROTECTED and not is_allowed(PROTECTED_CONFIGS, client):
+        raise _failure(name, "can't set protected config")
+    if setting.name in _FIXED_WHILE_LOADING:
+        client.engine.gates.loading.check(~LOADING)
+    return setting
+
+
+def _assign(values: dict[Setting, str]) -> None:
+    for setting, value in values.items():
+        try:
+            setting.assign(value)
+        except ConfigError as error:
+            raise _failure(setting.name, str(error)) from None
+
+
+def _announce(settings: Iterable[Setting]) -> None:
+    """A listener that follows several directives is called once, when all have their values."""
+    listeners = {listener: setting for setting in settings for listener in setting.listeners}
+    for listener, setting in listeners.items():
+        try:
+            listener()
+        except ConfigError as error:
+            raise _failure(setting.name, str(error)) from None
+
+
+def _failure(name: str, reason: str) -> CommandError:
+    return CommandError(f"ERR CONFIG SET failed (possibly related to argument '{name}') - {reason}")
+
+
+@command(
+    "config rewrite", 2, _FLAGS, tips=_EVERY_NODE,
+    summary="Write the current directives to the file that the server started with.",
+)
+def config_rewrite(client: Client, args: list[bytes]) -> Reply:
+    path = client.engine.config_file
+    if path is None:
+        raise CommandError("ERR The server is running without a config file")
+    try:
+        rewrite_config(path)
+    except OSError as error:
+        log.warning("Cannot rewrite %s: %s", path, error.strerror)
+        raise CommandError(f"ERR Rewriting config file: {error.strerror}") from None
+    log.info("Rewrote %s", path)
+    return OK
+
+
+@command(
+    "config resetstat", 2, _FLAGS, tips=_EVERY_NODE, summary="Zero the counters that INFO shows."
+)
 def config_resetstat(client: Client, args: list[bytes]) -> Reply:
     engine = client.engine
     engine.stats = Stats()

@@ -33,3 +33,15 @@ def info_fields(title: str) -> Callable[[Source], Source]:
         return source
 
     return register
+
+
+def read_section(engine: Engine, title: str) -> dict[str, object]:
+    return {name: value for source in SECTIONS[title] for name, value in source(engine).items()}
+
+
+def human_size(size: int) -> str:
+    """As in `used_memory_human`."""
+    if size < 1024:
+        return f"{size}B"
+    power = min((size.bit_length() - 1) // 10, 5)
+    return f"{size / 1024**power:.2f}{' KMGTP'[power]}"

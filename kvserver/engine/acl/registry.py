@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from kvserver.engine.acl.user import User
 from kvserver.engine.client import Client
 from kvserver.engine.command import Command
+from kvserver.resp.errors import CommandError
 
 if TYPE_CHECKING:
     from kvserver.engine.engine import Engine
@@ -16,6 +17,12 @@ class AccessControl:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.default_user = User(b"default")
+        self.users = {b"default": self.default_user}
+
+    def authenticate(self, client: Client, name: bytes, password: bytes) -> None:
+        if name not in self.users:
+            raise CommandError("WRONGPASS invalid username-password pair or user is disabled.")
+        client.log_in(self.users[name])
 
     @property
     def needs_no_password(self) -> bool:

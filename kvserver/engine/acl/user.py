@@ -6,3 +6,4 @@ class User:
         self.name = name
         self.unrestricted = True
         """It may run any command on any key and channel, so dispatch need not ask."""
+        self.any_password = True
