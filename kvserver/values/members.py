@@ -1,5 +1,7 @@
 """The index that sets, large hashes and large sorted sets share."""
 
+from collections.abc import Collection, Iterable
+from itertools import filterfalse, islice
 from typing import Final
 
 from kvserver.values.dense import DenseKeys
@@ -11,6 +13,7 @@ _OWN_MEMORY: Final = 320
 _DICT_ENTRY_MEMORY: Final = 38
 _INT_MEMORY: Final = 32
 _SHARED_INTS: Final = 256
+_BATCH: Final = 128
 
 
 def total_length(elements: list[bytes]) -> int:
@@ -19,6 +22,30 @@ def total_length(elements: list[bytes]) -> int:
 
 def longest(elements: list[bytes]) -> int:
     return max(map(len, elements), default=0)
+
+
+def common_members(
+    members: Iterable[bytes], others: list[Collection[bytes]], limit: int | None = None
+) -> list[bytes]:
+    """The first `limit` of `members` that all the others have."""
+    found: list[bytes] = []
+    remaining = iter(members)
+    while (limit is None or len(found) < limit) and (batch := list(islice(remaining, _BATCH))):
+        for other in others:
+            batch = list(filter(other.__contains__, batch))
+        found += batch
+    return found[:limit]
+
+
+def members_only_in(members: Iterable[bytes], others: list[Collection[bytes]]) -> list[bytes]:
+    remaining = dict.fromkeys(members)
+    for other in others:
+        if len(other) < len(remaining):
+            for member in filter(remaining.__contains__, other):
+                del remaining[member]
+        else:
+            remaining = dict.fromkeys(filterfalse(other.__contains__, remaining))
+    return list(remaining)
 
 
 class MemberIndex(DenseKeys):

@@ -5,7 +5,7 @@ from typing import Final
 from kvserver.config.settings import Integer
 from kvserver.resp.numbers import parse_int
 from kvserver.values.base import Value
-from kvserver.values.members import MemberIndex, longest
+from kvserver.values.members import MemberIndex, common_members, longest, members_only_in
 
 MAX_INTSET_ENTRIES: Final = Integer(
     "set-max-intset-entries", 512, "The most integers in a set labelled `intset`."
@@ -119,22 +119,15 @@ def set_of(members: list[bytes]) -> Set:
 
 def intersection(sets: list[Set]) -> list[bytes]:
     smallest, *others = sorted(sets, key=Set.length)
-    members = smallest.members()
-    for other in others:
-        members = list(filter(other.index.slots.__contains__, members))
-    return members
+    return common_members(smallest.members(), [other.index.slots for other in others])
 
 
-def union(sets: list[Set]) -> Set:
-    members: list[bytes] = []
-    for each in dict.fromkeys(sets):
-        members += each.members()
-    return set_of(members)
+def union(sets: list[Set]) -> list[bytes]:
+    members: dict[bytes, int] = {}
+    for each in sets:
+        members.update(each.index.slots)
+    return list(members)
 
 
-def difference(first: Set, others: list[Set]) -> list[bytes]:
-    remaining = dict.fromkeys(first.members())
-    for other in others:
-        for member in remaining.keys() & other.index.slots.keys():
-            del remaining[member]
-    return list(remaining)
+def difference(sets: list[Set]) -> list[bytes]:
+    return members_only_in(sets[0].members(), [other.index.slots for other in sets[1:]])

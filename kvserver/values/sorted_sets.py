@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from array import array
+from collections.abc import Collection
 from operator import itemgetter
 from typing import Final
 
@@ -143,6 +144,10 @@ class SortedSet(Value):
             return Run(self._lookup.scores, self._lookup.index.keys)
         assert isinstance(self.ranking, Run)
         return self.ranking
+
+    def member_lookup(self) -> Collection[bytes]:
+        """The members, for quick tests with `in`. It is stale after the next change."""
+        return set(self.unordered().members) if self._lookup is None else self._lookup.index.slots
 
     def scan(self, cursor: int, count: int) -> tuple[int, Run]:
         if self._compact or self._lookup is None:

@@ -1,0 +1,97 @@
+"""Ways of picking elements that hashes, lists, sets and sorted sets have in common."""
+
+from typing import Final
+
+from librt.random import randrange
+
+from kvserver.resp.arguments import Arguments
+from kvserver.resp.errors import SYNTAX, CommandError
+from kvserver.resp.numbers import INT64_MAX, to_float, to_int_between
+
+MOST_REPEATED_PICKS: Final = 10_000_000
+PICKS_DIFFERENCE: Final = f"A count below -{MOST_REPEATED_PICKS:,} is refused as out of range."
+NO_LIMIT: Final = 1 << 61
+
+_BAD_KEY_COUNT: Final = "ERR numkeys should be greater than 0"
+
+
+def index_range(start: int, end: int, size: int) -> tuple[int, int]:
+    """Inclusive indexes, which count from the end if negative, as the bounds of a slice."""
+    if start < 0:
+        start = max(start + size, 0)
+    stop = min(end + size + 1 if end < 0 else end + 1, size)
+    return (start, stop) if start < stop else (0, 0)
+
+
+def limited(start: int, stop: int, offset: int, count: int, reverse: bool) -> tuple[int, int]:
+    """The part of `start:stop` that LIMIT picks. A negative count takes all the rest."""
+    available = stop - start - offset
+    if offset < 0 or available <= 0:
+        return 0, 0
+    count = available if count < 0 else min(count, available)
+    first = stop - offset - count if reverse else start + offset
+    return first, first + count
+
+
+def to_key_count(arg: bytes) -> int:
+    return to_int_between(arg, 1, INT64_MAX, _BAD_KEY_COUNT)
+
+
+def to_cardinality_limit(arg: bytes) -> int:
+    return to_int_between(arg, 0, INT64_MAX, "ERR LIMIT can't be negative") or NO_LIMIT
+
+
+def to_loose_float(arg: bytes, error: str) -> float:
+    """A bound or a weight to sort by. Unlike a score it may be empty, or start with spaces."""
+    return to_float(arg.lstrip(), error) if arg else 0.0
+
+
+def to_end(arg: bytes, first: bytes, last: bytes) -> bool:
+    """Whether a word such as LEFT or MAX names the first end."""
+    word = arg.upper()
+    if word != first and word != last:
+        raise CommandError(SYNTAX)
+    return word == first
+
+
+class MultiPop:
+    """The arguments of LMPOP and ZMPOP, from `numkeys` on."""
+
+    def __init__(self, args: list[bytes], at: int, first: bytes, last: bytes) -> None:
+        end_at = at + 1 + to_key_count(args[at])
+        options = Arguments(args, min(end_at, len(args)))
+        self.from_first = to_end(options.take(), first, last)
+        self.keys = args[at + 1 : end_at]
+        self.count = 1
+        if options.accept(b"COUNT"):
+            self.count = to_int_between(
+                options.take(), 1, INT64_MAX, "ERR count should be greater than 0"
+            )
+        options.finish()
+
+
+def parse_picks(args: list[bytes], option: bytes) -> tuple[int, bool]:
+    """The count of HRANDFIELD and its kin, and whether `option` follows it."""
+    count = to_int_between(args[2], -INT64_MAX, INT64_MAX)
+    options = Arguments(args, 3)
+    paired = options.accept(option)
+    options.finish()
+    if count < -MOST_REPEATED_PICKS or (paired and count > INT64_MAX // 2):
+        raise CommandError("ERR value is out of range")
+    return count, paired
+
+
+def random_slots(size: int, count: int) -> list[int]:
+    """Up to `count` distinct numbers below `size`. With a negative count they may repeat."""
+    if count < 0:
+        return [randrange(size) for _ in range(-count)]
+    if count >= size:
+        return list(range(size))
+    # The first steps of a shuffle, noting only the places that it disturbs.
+    moved: dict[int, int] = {}
+    slots: list[int] = []
+    for remaining in range(size, size - count, -1):
+        place = randrange(remaining)
+        slots.append(moved.get(place, place))
+        moved[place] = moved.get(remaining - 1, remaining - 1)
+    return slots
