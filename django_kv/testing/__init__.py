@@ -1,0 +1,61 @@
+"""Help for a project's own tests. See docs/testing.md.
+
+pytest imports this package in every run, so its modules import Django only when they are used.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import quote
+
+from django_kv import throwaway
+
+__all__ = ["empty_server", "server_url"]
+
+_REMOTE_OPTIONS = ("USERNAME", "PASSWORD", "SENTINEL_", "TLS_", "READ_FROM_REPLICAS", "SERVER")
+
+
+@contextmanager
+def empty_server() -> Iterator[None]:
+    """Point every KVCache alias, whatever its LOCATION, at a throwaway server that is empty.
+
+    It also decorates a test function.
+    """
+    from django.conf import settings
+    from django.test import override_settings
+
+    from django_kv.conf import kv_aliases
+    from django_kv.transport import Command, get_client
+
+    throwaway.begin()
+    embedded = {alias: _embed(alias) for alias in kv_aliases()}
+    with override_settings(CACHES={**settings.CACHES, **embedded}):
+        for alias in embedded:
+            get_client(alias).run(Command("FLUSHALL", idempotent=True))
+        yield
+
+
+def server_url(using: str = "default") -> str:
+    """The unix:// URL of an alias's embedded server, for another Redis client to use."""
+    from django.core.exceptions import ImproperlyConfigured
+
+    from django_kv.conf import get_config
+    from django_kv.transport.embedded import ensure_running
+
+    config = get_config(using)
+    if config.location.kind != "embedded":
+        raise ImproperlyConfigured(f"CACHES[{using!r}] has a LOCATION. Use empty_server() first.")
+    return f"unix://{quote(ensure_running(config))}"
+
+
+def _embed(alias: str) -> Mapping[str, Any]:
+    from django_kv.conf import alias_params, get_config
+
+    params, location = alias_params(alias), get_config(alias).location
+    if location.kind == "embedded":
+        return params
+    options = params.get("OPTIONS") or {}
+    kept = {name: value for name, value in options.items() if not name.startswith(_REMOTE_OPTIONS)}
+    # In tests DIR is only a name: aliases that were apart stay apart.
+    apart = quote(f"{location} {location.db}", safe="")
+    return {**params, "LOCATION": "", "OPTIONS": {**kept, "DIR": f"/{apart}"}}

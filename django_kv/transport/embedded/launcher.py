@@ -1,0 +1,102 @@
+"""Makes sure that exactly one server runs in a project's directory."""
+
+import subprocess
+import time
+from io import FileIO
+
+from django.core.exceptions import ImproperlyConfigured
+
+from django_kv.conf import Config
+from django_kv.exceptions import Unavailable
+from django_kv.transport.embedded import program
+from django_kv.transport.embedded.directives import (
+    Directives,
+    default_memory,
+    place_directives,
+    project_directives,
+    render,
+)
+from django_kv.transport.embedded.directories import digest, directory, unusable
+from django_kv.transport.embedded.generations import Generation
+from django_kv.transport.embedded.home import Home
+
+IDLE_SECONDS = 60
+MIN_PATIENCE = 10.0
+MAX_LOG_BYTES = 1024 * 1024
+
+
+def ensure_running(config: Config) -> str:
+    """Return the path of the server's socket, after starting or replacing the server if need be.
+
+    Raises ImproperlyConfigured or Unavailable.
+    """
+    path = directory(config)
+    directives = project_directives(config)
+    patience = max(config.loading_timeout, MIN_PATIENCE)
+    deadline = time.monotonic() + patience
+    try:
+        home = Home(path)
+        # The default maxmemory is left out, since each service's cgroup may give another.
+        wanted = program.RELEASE + render(dict(sorted(directives.items()))).decode()
+        ours = home.generation(digest(wanted))
+        ours.join(deadline)
+        if _is_outdated(home, ours) or not home.is_served():
+            with home.launching(deadline) as server_lock:
+                if home.vacate(server_lock, deadline, dismiss=_is_outdated(home, ours)):
+                    _launch(home, ours, directives, server_lock, deadline)
+    except Unavailable:
+        raise
+    except (TimeoutError, subprocess.TimeoutExpired):
+        raise Unavailable(
+            f"The embedded server in {path} is not ready after {patience:g} s. See its log there."
+        ) from None
+    except OSError as error:
+        raise unusable(path, error) from None
+    return home.address
+
+
+def _is_outdated(home: Home, ours: Generation) -> bool:
+    running = home.launched_by()
+    return running is not None and ours.is_younger_than(running)
+
+
+def _launch(
+    home: Home, ours: Generation, directives: Directives, server_lock: FileIO, deadline: float
+) -> None:
+    home.record_launch(ours)
+    ours.forget_the_dead()
+    if home.log.exists() and home.log.stat().st_size > MAX_LOG_BYTES:
+        home.log.replace(f"{home.log}.1")
+    defaults = {
+        "daemonize": True,
+        "port": 0,
+        "logfile": home.log.name,
+        "pidfile": "kvserver.pid",
+        "shutdown-when-idle": IDLE_SECONDS,
+    }
+    # The process that we wait for exits when the daemon, its child, is ready or has failed.
+    starter = subprocess.run(
+        program.command(),
+        input=render(place_directives(home.path) | default_memory() | defaults | directives),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        pass_fds=[server_lock.fileno()],
+        env=program.environment(),
+        cwd=home.path,
+        umask=0o077,
+        start_new_session=True,
+        timeout=max(deadline - time.monotonic(), MIN_PATIENCE),
+        check=False,
+    )
+    if not home.is_served():
+        # Older workers will bring their server back, and we must not keep stopping it.
+        ours.stand_down()
+        raise _failure(home, starter.stderr.decode(errors="replace"))
+
+
+def _failure(home: Home, output: str) -> Exception:
+    reason = output.strip().removeprefix("kvserver: ") or f"see {home.log}"
+    if reason.startswith("standard input, line"):
+        directive, _, fault = reason.partition("(")[2].partition("): ")
+        return ImproperlyConfigured(f"OPTIONS['SERVER'][{directive}]: {fault}")
+    return Unavailable(f"The embedded server in {home.path} did not start: {reason}")

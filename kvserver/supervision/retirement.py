@@ -1,0 +1,84 @@
+"""Ends a server that nobody supervises, once it is unused or can no longer be found."""
+
+import os
+import socket
+import time
+from contextlib import suppress
+
+from kvserver.config.directory import DIRECTORY
+from kvserver.config.log import log
+from kvserver.config.settings import IMMUTABLE, INT32_MAX, Integer, Text
+from kvserver.engine.engine import Engine
+from kvserver.net.network import Network
+from kvserver.resp.errors import CommandError
+
+IDLE_SECONDS = Integer(
+    "shutdown-when-idle",
+    0,
+    "Exit after this many seconds with no client. 0 is off.",
+    high=INT32_MAX,
+)
+WATCHED_PATH = Text(
+    "shutdown-on-removal", "", "Exit when this path is removed or replaced.", IMMUTABLE
+)
+
+
+class Retirement:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._watched: tuple[int, int] | None = None
+        self._used_at = 0.0
+        self._connections_seen = 0
+
+    def start(self) -> None:
+        if WATCHED_PATH.value:
+            # On the loop's first turn, when the path exists even if it is our own socket.
+            self.engine.scheduler.later(0, self._start_watching)
+
+    def start_counting_idle_time(self) -> None:
+        self._used_at = time.monotonic()
+        self.engine.scheduler.each_tick.append(self._check_idleness)
+
+    def _start_watching(self) -> None:
+        self._watched = _identify(WATCHED_PATH.value)
+        self._check_path()
+
+    def _check_path(self) -> None:
+        if self._watched and _identify(WATCHED_PATH.value) == self._watched:
+            self.engine.scheduler.later(0.05, self._check_path)
+            return
+        log.warning("%s was removed or replaced, shutting down", WATCHED_PATH.value)
+        # Requests that have arrived are answered, and a later one fails as it is sent. So no
+        # client is left to wonder whether its write ran.
+        for connection in self.engine.service(Network).connections.open.values():
+            if connection.is_unix:
+                with suppress(OSError):
+                    connection.socket.shutdown(socket.SHUT_RD)
+        self.engine.scheduler.later(0.02, self._leave)
+
+    def _leave(self) -> None:
+        # A snapshot must not land in a directory that has taken the place of ours.
+        at_home = _identify(DIRECTORY.value) == _identify(".")
+        if not self.engine.stopped.is_set():
+            self.engine.shut_down(save=None if at_home else False, force=True)
+
+    def _check_idleness(self) -> None:
+        engine, now = self.engine, time.monotonic()
+        seen, self._connections_seen = self._connections_seen, engine.stats.connections
+        if seen != self._connections_seen or engine.service(Network).connections.open:
+            self._used_at = now
+        elif 0 < IDLE_SECONDS.value <= now - self._used_at and not engine.stopped.is_set():
+            log.info("No client for %d s, shutting down", IDLE_SECONDS.value)
+            self._used_at = now
+            try:
+                engine.shut_down()
+            except CommandError as error:
+                log.warning("Not shutting down: %s", error.message)
+
+
+def _identify(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
