@@ -149,7 +149,8 @@ def linsert(client: Client, args: list[bytes]) -> Reply:
 def lrem(client: Client, args: list[bytes]) -> Reply:
     count = to_int_between(args[2], -INT64_MAX, INT64_MAX)
     elements = client.db.lookup_as(args[1], List)
-    removed = 0 if elements is None else elements.remove(args[3], abs(count) or NO_LIMIT, count >= 0)
+    limit = abs(count) or NO_LIMIT
+    removed = 0 if elements is None else elements.remove(args[3], limit, count >= 0)
     if removed:
         client.db.changed(args[1], LREM, removed)
     return removed
