@@ -1,1 +1,1 @@
-"""Scripting."""
+"""Lua scripts and functions. Lua is imported, and an interpreter built, on first use."""

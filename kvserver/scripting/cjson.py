@@ -1,0 +1,78 @@
+"""cjson.decode. The rest of cjson is in lua/cjson.lua."""
+
+import json
+import re
+from typing import NoReturn
+
+from kvserver.resp.text import to_bytes, to_text
+from kvserver.scripting.arguments import Parameters, ScriptError, Values
+from kvserver.scripting.heap import Heap
+
+_BYTES_PER_VALUE = 64
+_EXPECTED = {
+    "Expecting ':' delimiter": "colon",
+    "Expecting ',' delimiter": "comma or the end of an array or object",
+    "Expecting property name enclosed in double quotes": "object key string",
+    "Extra data": "the end",
+}
+_TOKENS = {
+    "": "T_END",
+    "{": "T_OBJ_BEGIN",
+    "}": "T_OBJ_END",
+    "[": "T_ARR_BEGIN",
+    "]": "T_ARR_END",
+    ":": "T_COLON",
+    ",": "T_COMMA",
+}
+
+
+def _refuse_number(text: str) -> NoReturn:
+    raise ScriptError("Expected value but found invalid number")
+
+
+_DECODERS = {
+    True: json.JSONDecoder(parse_int=float, strict=False),
+    False: json.JSONDecoder(parse_int=float, strict=False, parse_constant=_refuse_number),
+}
+# How cjson.encode spells these once `encode_invalid_numbers` is on. Strings match to be skipped.
+_LOWER_CASE_CONSTANT = re.compile(r'"(?:[^"\\]|\\.)*+"?|\b(nan|inf)\b', re.DOTALL)
+
+
+def decode(heap: Heap, values: Values) -> Values:
+    data = Parameters("decode", values).string(1)
+    _, max_depth, allows_invalid_numbers = values
+    heap.require(len(data) + _BYTES_PER_VALUE * (data.count(b",") + data.count(b"[")))
+    text = to_text(data)
+    if "nan" in text or "inf" in text:
+        text = _LOWER_CASE_CONSTANT.sub(_spell_constant, text)
+    try:
+        return [_to_lua(heap, _DECODERS[allows_invalid_numbers].decode(text), max_depth)]
+    except json.JSONDecodeError as error:
+        expected = _EXPECTED.get(error.msg, "value")
+        found = _TOKENS.get(text[error.pos : error.pos + 1], "invalid token")
+        position = len(to_bytes(text[: error.pos])) + 1
+        raise ScriptError(
+            f"Expected {expected} but found {found} at character {position}"
+        ) from None
+    except UnicodeEncodeError:
+        raise ScriptError("Expected value but found invalid unicode escape code") from None
+    except RecursionError:
+        raise ScriptError("Found too many nested data structures") from None
+
+
+def _spell_constant(match: re.Match[str]) -> str:
+    return {"nan": "NaN", "inf": "Infinity"}.get(match[0], match[0])
+
+
+def _to_lua(heap: Heap, value: object, levels_left: int) -> object:
+    if isinstance(value, str):
+        return to_bytes(value)
+    if not isinstance(value, list | dict):
+        return heap.null if value is None else value
+    if not levels_left:
+        raise RecursionError
+    if isinstance(value, list):
+        return heap.table([_to_lua(heap, item, levels_left - 1) for item in value])
+    return heap.table(
+        {to_bytes(key): _to_lua(heap, item, levels_left - 1) for key, item in value.items()}
+    )
