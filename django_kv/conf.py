@@ -138,6 +138,8 @@ def parse_config(location: str | Sequence[str] | None, params: Mapping[str, Any]
         )
     if not parsed.tls and any(name.startswith("tls_") for name in options):
         raise ImproperlyConfigured("The TLS options need a rediss:// URL in LOCATION.")
+    if parsed.kind == "cluster" and options.get("local_cache"):
+        raise ImproperlyConfigured("OPTIONS['LOCAL_CACHE'] does not work on a Cluster.")
     return Config(parsed, Keyspace(prefix, params.get("VERSION", 1), start), **options)
 
 

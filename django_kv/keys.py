@@ -1,6 +1,7 @@
 """Which keys belong to a cache alias."""
 
 import re
+from urllib.parse import quote
 
 OWN_ROOT = "kv!"
 
@@ -18,7 +19,8 @@ class Keyspace:
     """
 
     def __init__(self, prefix: str, version: object = 1, start: str | None = None) -> None:
-        self.root = f"{OWN_ROOT}{prefix}:"
+        # A brace would change which part of a key picks its Cluster slot.
+        self.root = f"{OWN_ROOT}{re.sub('[%{}]', lambda found: quote(found[0]), prefix)}:"
         if start:
             self._added_start = start
             self.cache_glob = f"{escape_glob(start)}*"

@@ -1,5 +1,6 @@
-"""The cache backend."""
+"""The cache backend, and `@cached`."""
 
 from django_kv.cache.backend import KVCache
+from django_kv.cache.decorator import cached
 
-__all__ = ["KVCache"]
+__all__ = ["KVCache", "cached"]

@@ -11,7 +11,7 @@ from hiredis import ProtocolError
 from django_kv.exceptions import Unavailable
 from django_kv.transport.background import in_thread
 from django_kv.transport.connection import INCOMPLETE, READ_SIZE, Connection
-from django_kv.transport.pool import Pool
+from django_kv.transport.pool import MAX_TIMEOUT, Pool
 
 Waiter = tuple[asyncio.Future[Any], int]
 
@@ -25,7 +25,7 @@ class Channel:
     def __init__(self, pool: Pool, loop: asyncio.AbstractEventLoop, block: float = 0.0) -> None:
         self._pool = pool
         self._loop = loop
-        self._timeout = pool.timeout + block
+        self._timeout = min(pool.timeout + block, MAX_TIMEOUT)
         self._connection: Connection | None = None
         self._connecting = False
         self._payloads: list[bytes] = []

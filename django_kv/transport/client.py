@@ -3,26 +3,32 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Generator, Sequence
-from functools import partial
-from typing import Any, Final, TypeVar
-
-from hiredis import pack_command
+from collections.abc import Sequence
+from concurrent.futures import Future
+from types import GeneratorType
+from typing import Any, TypeVar
 
 from django_kv.conf import Config
-from django_kv.exceptions import KVError, ReplyError, Unavailable
-from django_kv.transport.connection import connect
-from django_kv.transport.operations import Batch, Call, Command, Operation, Sleep
-from django_kv.transport.pool import Disconnected
-from django_kv.transport.routing import Node, connect_embedded
+from django_kv.exceptions import KVError, OutcomeUnknown, ReplyError, Unavailable
+from django_kv.transport.cluster import ClusterRouter
+from django_kv.transport.connection import pack_command
+from django_kv.transport.local import MISS, LocalCache
+from django_kv.transport.node import Exchange
+from django_kv.transport.operations import Batch, Call, Command, Operation, Primaries, Sleep
+from django_kv.transport.redis_py import make_client
+from django_kv.transport.refusals import Refusal
+from django_kv.transport.replication import ReplicaWait
+from django_kv.transport.routing import EmbeddedRouter, K, PrimaryRouter, Router, Routing
+from django_kv.transport.sentinel import SentinelRouter
 
 T = TypeVar("T")
-K = TypeVar("K", str, bytes)
 
-# The server ran nothing, and a new connection may find it, or its successor, ready.
-NOT_SERVING: Final = frozenset({"LOADING", "READONLY", "MASTERDOWN", "BUSY"})
-MULTI: Final = pack_command(("MULTI",))
-EXEC: Final = pack_command(("EXEC",))
+ROUTERS: dict[str, Any] = {
+    "embedded": EmbeddedRouter,
+    "server": PrimaryRouter,
+    "sentinel": SentinelRouter,
+    "cluster": ClusterRouter,
+}
 
 
 class Client:
@@ -31,115 +37,180 @@ class Client:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.keys = config.keys
-        location = config.location
-        if location.kind == "embedded":
-            self._node = Node(partial(connect_embedded, config), config)
+        self.may_have_replicas = config.location.kind != "embedded"
+        self._router: Router = ROUTERS[config.location.kind](config)
+        self.local = _local_cache(config, self._router)
+        self.replicated = ReplicaWait(self._router, config).replicated
+        self._forced_local = self.local if config.local_cache else None
+        self._redis_py: Any = None
+
+    def run(self, operation: Operation[T]) -> T:
+        step: Any = operation
+        kind = type(step)
+        result: Any = None
+        if kind is Command:
+            if node := self._router.node_for(step):
+                try:
+                    result = node.exchange(pack_command(step.args), 0, step.block)
+                except Unavailable as error:
+                    result = error
+                if not isinstance(result, KVError):
+                    return self._decode(step, result)  # type: ignore[no-any-return]
+            result = self._drive(self._reroute(step, result))
+        elif kind is GeneratorType:
+            result = self._drive(step)
+        elif kind is Exchange:
+            result = step.node.exchange(step.payload, step.replies, step.block)
+        elif kind is Sleep:
+            time.sleep(step.seconds)
+        elif kind is Call:
+            result = step.function()
+        elif kind is Future:
+            result = step.result()
         else:
-            self._node = Node(partial(connect, location.addresses[0], config), config)
+            result = self._drive(self._expand(step))
+        return result  # type: ignore[no-any-return]
+
+    async def arun(self, operation: Operation[T]) -> T:
+        step: Any = operation
+        kind = type(step)
+        result: Any = None
+        if kind is Command:
+            if node := self._router.node_for(step):
+                try:
+                    result = await node.aexchange(pack_command(step.args), 0, step.block)
+                except Unavailable as error:
+                    result = error
+                if not isinstance(result, KVError):
+                    return self._decode(step, result)  # type: ignore[no-any-return]
+            result = await self._adrive(self._reroute(step, result))
+        elif kind is GeneratorType:
+            result = await self._adrive(step)
+        elif kind is Exchange:
+            result = await step.node.aexchange(step.payload, step.replies, step.block)
+        elif kind is Sleep:
+            await asyncio.sleep(step.seconds)
+        elif kind is Call:
+            if inspect.isawaitable(result := step.function()):
+                result = await result
+        elif kind is Future:
+            result = await asyncio.wrap_future(step)
+        else:
+            result = await self._adrive(self._expand(step))
+        return result  # type: ignore[no-any-return]
+
+    def read(self, key: str) -> bytes | None:
+        """GET from the primary, or from the local cache where that is exactly as good."""
+        local = self.local
+        value: bytes | None = local.get(key) if local else MISS
+        if value is MISS or not (local and local.coherent):
+            value = self.run(Command("GET", key, key=key, idempotent=True))
+            if local:
+                local.missed(key, value)
+        return value
+
+    async def aread(self, key: str) -> bytes | None:
+        local = self.local
+        value: bytes | None = local.get(key) if local else MISS
+        if value is MISS or not (local and local.coherent):
+            value = await self.arun(Command("GET", key, key=key, idempotent=True))
+            if local:
+                local.missed(key, value)
+        return value
 
     def by_slot(self, keys: Sequence[K]) -> list[Sequence[K]]:
         """Split keys into groups that one command may name: one group, unless on a Cluster."""
-        return [keys] if keys else []
+        return self._router.by_slot(keys)
 
     def disconnect(self) -> None:
         """Drop the connections. The next call makes new ones."""
-        self._node.pool.disconnect()
+        self._router.disconnect()
+        if self.local:
+            self.local.disconnect()
+        if self._redis_py is not None:
+            self._redis_py.close()
+            self._redis_py = None
 
-    def run(self, operation: Operation[T]) -> T:
-        steps = _as_steps(operation)
+    def redis_py(self, *, asynchronous: bool = False, **options: Any) -> Any:
+        """A redis-py client for the same server. The plain blocking one is made once."""
+        router = self._router
+        socket_path = router.socket_path if isinstance(router, EmbeddedRouter) else None
+        if asynchronous or options:
+            return make_client(self.config, socket_path, asynchronous, **options)
+        if self._redis_py is None:
+            self._redis_py = make_client(self.config, socket_path, asynchronous=False)
+        return self._redis_py
+
+    def _drive(self, steps: Routing[Any]) -> Any:
         resume: Any = steps.send
         value: Any = None
         while True:
             try:
                 step = resume(value)
             except StopIteration as stop:
-                return stop.value  # type: ignore[no-any-return]
+                return stop.value
             try:
-                resume = steps.send
-                if type(step) is tuple:
-                    value = self._node.exchange(*step)
-                elif isinstance(step, Command | Batch):
-                    value = self.run(self._request(step))
-                elif isinstance(step, Sleep):
-                    value = time.sleep(step.seconds)
-                elif isinstance(step, Call):
-                    value = step.function()
-                else:
-                    value = [None]
+                resume, value = steps.send, self.run(step)
             except BaseException as error:
                 resume, value = steps.throw, error
 
-    async def arun(self, operation: Operation[T]) -> T:
-        steps = _as_steps(operation)
+    async def _adrive(self, steps: Routing[Any]) -> Any:
         resume: Any = steps.send
         value: Any = None
         while True:
             try:
                 step = resume(value)
             except StopIteration as stop:
-                return stop.value  # type: ignore[no-any-return]
+                return stop.value
             try:
-                resume = steps.send
-                if type(step) is tuple:
-                    value = await self._node.aexchange(*step)
-                elif isinstance(step, Command | Batch):
-                    value = await self.arun(self._request(step))
-                elif isinstance(step, Sleep):
-                    value = await asyncio.sleep(step.seconds)
-                elif isinstance(step, Call):
-                    value = step.function()
-                    if inspect.isawaitable(value):
-                        value = await value
-                else:
-                    value = [None]
+                resume, value = steps.send, await self.arun(step)
             except GeneratorExit:
                 raise
             except BaseException as error:
                 resume, value = steps.throw, error
 
-    def _request(self, request: Command[Any] | Batch) -> Any:
-        for last in False, True:
-            try:
-                if isinstance(request, Command):
-                    reply = yield pack_command(request.args), 0, request.block
-                    if isinstance(reply, ReplyError) and reply.code == "NOSCRIPT":
-                        reply = yield pack_command(request.self_contained_args), 0, request.block
-                    if isinstance(reply, ReplyError):
-                        if reply.code not in NOT_SERVING:
-                            raise reply
-                        self.disconnect()
-                        if last:
-                            raise Unavailable(str(reply))
-                        continue
-                    return request.decode(reply) if request.decode else reply
-                commands = request.commands
-                if not commands:
-                    return []
-                payload = b"".join([pack_command(each.self_contained_args) for each in commands])
-                if request.atomic:
-                    replies = yield MULTI + payload + EXEC, len(commands) + 2, request.block
-                    for reply in replies:
-                        if isinstance(reply, KVError):
-                            raise reply
-                    replies = replies[-1]
-                else:
-                    replies = yield payload, len(commands), request.block
-                for index, (command, reply) in enumerate(zip(commands, replies, strict=True)):
-                    if isinstance(reply, ReplyError):
-                        if request.raise_errors:
-                            raise reply
-                    elif command.decode:
-                        replies[index] = command.decode(reply)
-                return replies
-            except Disconnected:
-                if last or not request.idempotent:
-                    raise
+    def _expand(self, step: object) -> Routing[Any]:
+        if isinstance(step, Batch):
+            return self._deliver(step)
+        if isinstance(step, Primaries):
+            return self._router.primaries()
+        raise TypeError(f"{type(step).__name__} is not an operation.")
+
+    def _reroute(self, command: Command[Any], error: KVError | None) -> Routing[Any]:
+        """Take the long way with a command whose first try failed or was not possible."""
+        if error is not None and not self._router.may_retry(command, error):
+            raise error
+        [result] = yield from self._deliver(Batch([command]))
+        return result
+
+    def _deliver(self, batch: Batch) -> Routing[list[Any]]:
+        if not batch.commands:
+            return []
+        replies = yield from self._router.deliver(batch)
+        if self._forced_local and not batch.replica:
+            self._forced_local.wrote()
+        for index, command in enumerate(batch.commands):
+            reply = replies[index]
+            if isinstance(reply, ReplyError):
+                if isinstance(reply, Refusal):
+                    partly = not all(isinstance(each, Refusal) for each in replies)
+                    raise (OutcomeUnknown if partly else Unavailable)(str(reply))
+                if batch.raise_errors:
+                    raise reply
+            elif command.decode:
+                replies[index] = command.decode(reply)
+        return replies
+
+    def _decode(self, command: Command[Any], reply: Any) -> Any:
+        if self._forced_local and not command.replica:
+            self._forced_local.wrote()
+        return command.decode(reply) if command.decode else reply
+
+
+def _local_cache(config: Config, router: Router) -> LocalCache | None:
+    """Unless it is asked for, it runs only where it may prove coherent: on a Unix socket."""
+    on_unix_socket = all(isinstance(address, str) for address in config.location.addresses[:1])
+    wanted = on_unix_socket if config.local_cache is None else config.local_cache
+    if not wanted or not isinstance(router, PrimaryRouter):
         return None
-
-
-def _as_steps(operation: Any) -> Generator[Any, Any, Any]:
-    return operation if isinstance(operation, Generator) else _single(operation)
-
-
-def _single(step: Any) -> Generator[Any, Any, Any]:
-    return (yield step)
+    return LocalCache(router.primary.pool, config.local_cache_size, bool(config.local_cache))

@@ -4,14 +4,19 @@ import select
 import socket
 import ssl
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Final
 
-from hiredis import ProtocolError, Reader, pack_command
+import hiredis
+from hiredis import ProtocolError
 
 from django_kv.conf import Config
 from django_kv.exceptions import AuthenticationFailed, ReplyError, Unavailable
 from django_kv.location import Address, format_address
+from django_kv.transport.refusals import classify
+
+pack_command: Final[Callable[[Any], bytes]] = hiredis.pack_command
 
 INCOMPLETE: Final = object()
 READ_SIZE: Final = 64 * 1024
@@ -26,8 +31,9 @@ class Connection:
         self.socket = sock
         self.address = address
         self.is_unix = isinstance(address, str)
-        self.reader = Reader(replyError=ReplyError, notEnoughData=INCOMPLETE)
+        self.reader: Any = hiredis.Reader(replyError=classify, notEnoughData=INCOMPLETE)
         self.generation = 0
+        self._buffer = bytearray(READ_SIZE)
         poller = select.poll()
         poller.register(sock, select.POLLIN)
         self.poll = poller.poll
@@ -43,13 +49,13 @@ class Connection:
         """Feed the parser what has arrived, and return how much that was."""
         try:
             # More than a TLS record, so no decrypted bytes stay where `poll` cannot see them.
-            data = self.socket.recv(READ_SIZE)
+            size = self.socket.recv_into(self._buffer)
         except WOULD_BLOCK:
             return 0
-        if not data:
+        if not size:
             raise ConnectionResetError("the server closed the connection")
-        self.reader.feed(data)
-        return len(data)
+        self.reader.feed(self._buffer, 0, size)
+        return size
 
     def is_broken(self) -> bool:
         """Whether the server has hung up on this idle connection, or spoken out of turn."""
@@ -58,12 +64,7 @@ class Connection:
         except OSError:
             return True
 
-    def send(self, data: bytes, timeout: float) -> None:
-        sent = self.write(data)
-        if sent < len(data):
-            self.send_rest(data, sent, timeout)
-
-    def send_rest(self, data: bytes, sent: int, timeout: float) -> None:
+    def send(self, data: bytes, timeout: float, sent: int = 0) -> None:
         poller = select.poll()
         poller.register(self.socket, select.POLLIN | select.POLLOUT)
         view = memoryview(data)
@@ -81,9 +82,12 @@ class Connection:
             self.fill()
         return reply
 
+    def receive_many(self, count: int, timeout: float) -> list[Any]:
+        return [self.receive(timeout) for _ in range(count)]
+
     def ask(self, commands: Sequence[tuple[Any, ...]], timeout: float) -> list[Any]:
         self.send(b"".join(map(pack_command, commands)), timeout)
-        return [self.receive(timeout) for _ in commands]
+        return self.receive_many(len(commands), timeout)
 
     def close(self) -> None:
         self.socket.close()
@@ -97,20 +101,35 @@ class Unresponsive(Unavailable):
 
 def connect(address: Address, config: Config, *, sentinel: bool = False) -> Connection:
     """Open a connection that is logged in and ready for commands."""
-    where = format_address(address)
-    try:
+    with _connecting_to(address):
         connection = Connection(_open_socket(address, config), address)
         try:
             _greet(connection, config, sentinel)
         except BaseException:
             connection.close()
             raise
+    return connection
+
+
+def inquire(connection: Connection, config: Config, *args: str) -> Any:
+    """Run a command that is part of connecting, and so fails as `connect` does."""
+    with _connecting_to(connection.address):
+        [reply] = connection.ask([args], config.connect_timeout)
+        if isinstance(reply, ReplyError):
+            raise reply
+    return reply
+
+
+@contextmanager
+def _connecting_to(address: Address) -> Iterator[None]:
+    where = format_address(address)
+    try:
+        yield
     except AuthenticationFailed as error:
         raise AuthenticationFailed(f"{where} refused the login: {error}") from None
     except (OSError, ProtocolError, ReplyError) as error:
         kind = Unresponsive if isinstance(error, TimeoutError) else Unavailable
         raise kind(f"Cannot connect to {where}: {error}") from None
-    return connection
 
 
 def _open_socket(address: Address, config: Config) -> socket.socket:
@@ -147,7 +166,8 @@ def _greet(connection: Connection, config: Config, sentinel: bool) -> None:
     commands: list[tuple[Any, ...]] = [("HELLO", 3, *login)]
     if config.location.db and not sentinel:
         commands.append(("SELECT", config.location.db))
-    *replies, pong = connection.ask([*commands, ("PING",)], config.socket_timeout)
+    timeout = config.connect_timeout if sentinel else config.socket_timeout
+    *replies, pong = connection.ask([*commands, ("PING",)], timeout)
     for reply in replies:
         if isinstance(reply, ReplyError):
             if reply.code in ("NOAUTH", "WRONGPASS"):

@@ -21,7 +21,7 @@ class Command(Generic[T]):
     `idempotent` lets it be sent again when the connection broke before the reply came.
     `block` is how many seconds the server may hold the reply back, as for BLPOP or WAIT.
     On a Cluster it goes to `node`, or else to the owner of `key`, or else of its own keys.
-    `replica` lets a replica answer, if the alias reads from replicas.
+    `replica` marks a cache read, which a replica may answer if the alias allows that.
     """
 
     __slots__ = ("args", "block", "decode", "idempotent", "key", "node", "replica", "script")
@@ -90,7 +90,7 @@ class Batch:
     without `raise_errors`, each ReplyError takes its command's place in the list instead.
     """
 
-    __slots__ = ("atomic", "block", "commands", "idempotent", "raise_errors")
+    __slots__ = ("atomic", "commands", "raise_errors")
 
     def __init__(
         self, commands: Iterable[Command[Any]], *, atomic: bool = False, raise_errors: bool = True
@@ -98,8 +98,14 @@ class Batch:
         self.commands = list(commands)
         self.atomic = atomic
         self.raise_errors = raise_errors
-        self.idempotent = all([command.idempotent for command in self.commands])  # noqa: C419
-        self.block = sum([command.block for command in self.commands])
+
+    @property
+    def idempotent(self) -> bool:
+        return all(command.idempotent for command in self.commands)
+
+    @property
+    def replica(self) -> bool:
+        return self.commands[0].replica and all(command.replica for command in self.commands)
 
 
 @dataclass(frozen=True)
@@ -147,10 +153,10 @@ class Scan:
     def page(self) -> Steps[list[bytes]]:
         if not self._nodes:
             self._nodes = list((yield Primaries()))
-        keys: list[bytes]
-        self._cursor, keys = yield Command(
+        reply: tuple[bytes, list[bytes]] = yield Command(
             "SCAN", self._cursor, *self._options, node=self._nodes[-1], idempotent=True
         )
+        self._cursor, keys = reply
         if self._cursor == b"0":
             self._nodes.pop()
             self.done = not self._nodes

@@ -13,6 +13,7 @@ from django_kv.transport.background import in_thread
 from django_kv.transport.connection import Connection, Unresponsive
 
 MAX_IDLE: Final = 64
+MAX_TIMEOUT: Final = 2_000_000.0  # poll() counts milliseconds in 32 bits.
 PROBE_PATIENCE: Final = 0.01
 
 
@@ -43,7 +44,8 @@ class Pool:
         try:
             while True:
                 connection = self._idle.pop()
-                if not connection.is_broken():
+                # Writing to a Unix socket reveals a hang-up; over TCP it would seem to succeed.
+                if connection.is_unix or not connection.is_broken():
                     return connection
                 connection.close()
         except IndexError:
@@ -94,14 +96,22 @@ class Pool:
 
     def exchange(self, payload: bytes, count: int, block: float) -> Any:
         """Send `payload`, and return its reply, or the list of `count` replies if that is not 0."""
-        connection = self.take_idle() or self.open()
-        timeout = self.timeout + block
+        idle = self.take_idle()
+        connection = idle or self.open()
+        timeout = min(self.timeout + block, MAX_TIMEOUT) if block else self.timeout
+        sent = -1
         try:
-            connection.send(payload, timeout)
-            if count:
-                reply = [connection.receive(timeout) for _ in range(count)]
-            else:
-                reply = connection.receive(timeout)
+            sent = connection.write(payload)
+            if sent < len(payload):
+                connection.send(payload, timeout, sent)
+            reply = (
+                connection.receive_many(count, timeout) if count else connection.receive(timeout)
+            )
+        except (BrokenPipeError, ConnectionResetError) as error:
+            failure = self.failure(connection, error)
+            if sent >= 0 or not idle:
+                raise failure from None
+            return self.exchange(payload, count, block)
         except (OSError, ProtocolError) as error:
             raise self.failure(connection, error) from None
         except BaseException:

@@ -32,6 +32,13 @@ def client_for(location: Any, params: Mapping[str, Any]) -> Client:
         return _by_settings.setdefault(identity, Client(parse_config(location, params)))
 
 
+def alias_of(client: Client) -> str:
+    """A name for `using=` that leads to `client`, even if its backend is not in CACHES."""
+    alias = f"<client {id(client)}>"
+    _by_alias[alias] = client
+    return alias
+
+
 def disconnect_all() -> None:
     """Drop every client's connections. The next call makes new ones."""
     for client in list(_by_settings.values()):

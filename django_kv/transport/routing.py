@@ -1,25 +1,133 @@
-"""Chooses the server for each request."""
+"""Chooses the server for each request, and decides when to try again."""
 
-from collections.abc import Callable
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Sequence
+from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 
 from django_kv.conf import Config
-from django_kv.transport.channel import Channels
-from django_kv.transport.connection import Connection, connect
-from django_kv.transport.pool import Pool
+from django_kv.exceptions import KVError, Unavailable
+from django_kv.location import Address
+from django_kv.transport.connection import Connection, Unresponsive, connect
+from django_kv.transport.node import Node
+from django_kv.transport.operations import Batch, Command
+from django_kv.transport.pool import Disconnected
+from django_kv.transport.refusals import Refusal
+
+T = TypeVar("T")
+K = TypeVar("K", str, bytes)
+Routing = Generator[Any, Any, T]
+"""Steps that may also be the drivers' own: an Exchange, or a Future to wait for."""
 
 
-class Node:
-    """One server, as threads and event loops reach it."""
+class Router(ABC):
+    @abstractmethod
+    def node_for(self, command: Command[Any]) -> Node | None:
+        """The node to try first, or None if only `deliver` can tell."""
 
-    def __init__(self, connect: Callable[[], Connection], config: Config) -> None:
-        self.connect = connect
-        self.pool = Pool(connect, config.socket_timeout)
-        self.exchange = self.pool.exchange
-        self.aexchange = Channels(self.pool).exchange
+    def may_retry(self, command: Command[Any], error: KVError) -> bool:
+        """Whether `deliver` should take over a command whose first try ended in `error`."""
+        return type(error) is Refusal or (command.idempotent and type(error) is Disconnected)
+
+    @abstractmethod
+    def deliver(self, batch: Batch) -> Routing[list[Any]]:
+        """Return each command's raw reply, having tried again where that is safe."""
+
+    @abstractmethod
+    def primaries(self) -> Routing[Sequence[Address | None]]: ...
+
+    @abstractmethod
+    def by_slot(self, keys: Sequence[K]) -> list[Sequence[K]]: ...
+
+    @abstractmethod
+    def disconnect(self) -> None: ...
 
 
-def connect_embedded(config: Config) -> Connection:
-    launcher: Any = import_module("django_kv.transport.embedded")
-    return connect(launcher.ensure_running(config), config)
+class PrimaryRouter(Router):
+    """All the data is on one primary, which may have replicas."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.primary = Node(self.connect_primary, config)
+        self.reader = (
+            Node(self._connect_reader, config) if config.read_from_replicas else self.primary
+        )
+
+    def connect_primary(self) -> Connection:
+        return connect(self.config.location.addresses[0], self.config)
+
+    def replica_addresses(self) -> Sequence[Address]:
+        return self.config.location.addresses[1:]
+
+    def _connect_reader(self) -> Connection:
+        replicas = self.replica_addresses()
+        attempts: list[Callable[[], Connection]] = [
+            partial(connect, each, self.config) for each in replicas
+        ]
+        random.shuffle(attempts)
+        return first_to_answer([*attempts, self.connect_primary])
+
+    def node_for(self, command: Command[Any]) -> Node:
+        return self.reader if command.replica else self.primary
+
+    def may_retry(self, command: Command[Any], error: KVError) -> bool:
+        if isinstance(error, Unavailable) and self.node_for(command) is not self.primary:
+            return True
+        return super().may_retry(command, error)
+
+    def deliver(self, batch: Batch) -> Routing[list[Any]]:
+        node = self.node_for(batch.commands[0]) if batch.replica else self.primary
+        try:
+            replies = yield from node.send(batch.commands, batch.atomic)
+        except Unavailable as error:
+            if node is self.primary and not (batch.idempotent and type(error) is Disconnected):
+                raise
+        else:
+            if Refusal not in map(type, replies):
+                return replies
+            # A new connection waits for the server to load, or finds its successor.
+            node.pool.disconnect()
+            if not batch.idempotent and not all(type(reply) is Refusal for reply in replies):
+                return replies
+        return (yield from self.primary.send(batch.commands, batch.atomic))
+
+    def primaries(self) -> Routing[Sequence[Address | None]]:
+        yield from ()
+        return [None]
+
+    def by_slot(self, keys: Sequence[K]) -> list[Sequence[K]]:
+        return [keys] if keys else []
+
+    def disconnect(self) -> None:
+        self.primary.pool.disconnect()
+        self.reader.pool.disconnect()
+
+
+class EmbeddedRouter(PrimaryRouter):
+    def socket_path(self) -> str:
+        launcher: Any = import_module("django_kv.transport.embedded")
+        return launcher.ensure_running(self.config)  # type: ignore[no-any-return]
+
+    def connect_primary(self) -> Connection:
+        path = self.socket_path()
+        try:
+            return connect(path, self.config)
+        except Unresponsive:
+            raise
+        except Unavailable:
+            # It was on its way out, and the launcher can now start the next one.
+            return connect(self.socket_path(), self.config)
+
+
+def first_to_answer(attempts: Iterable[Callable[[], T]]) -> T:
+    """Return the result of the first attempt that meets no outage."""
+    errors = []
+    for attempt in attempts:
+        try:
+            return attempt()
+        except Unavailable as error:
+            errors.append(error)
+    slow = any(isinstance(error, Unresponsive) for error in errors)
+    raise (Unresponsive if slow else Unavailable)("; ".join(map(str, errors)))

@@ -3,12 +3,15 @@
 `KV_BACKENDS=cluster,sentinel pytest tests/django` chooses the servers.
 """
 
+import asyncio
 import os
 from importlib.util import find_spec
+from inspect import isasyncgen
 
 import django
 import pytest
 from django.conf import settings as django_settings
+from django.core.cache import caches
 
 from django_kv.transport import get_client, on_every_primary
 from support.backends import KV_CACHE, Backend
@@ -80,3 +83,32 @@ def kv_client(backend, use_cache):
     client = use_cache(backend.location)
     client.run(on_every_primary("FLUSHALL"))
     return client
+
+
+class AsyncTwins:
+    """Stands for a cache, and answers a call of `get` by running `aget`."""
+
+    def __init__(self, cache, runner):
+        self._cache = cache
+        self._runner = runner
+
+    def __getattr__(self, name):
+        method = getattr(self._cache, f"a{name}")
+
+        async def call(*args, **kwargs):
+            result = method(*args, **kwargs)
+            return [each async for each in result] if isasyncgen(result) else await result
+
+        return lambda *args, **kwargs: self._runner.run(call(*args, **kwargs))
+
+
+@pytest.fixture(params=["sync", "asyncio"])
+def either_way(request):
+    """`either_way(cache)` is the cache itself, and in a second run its async twins."""
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        yield lambda cache: cache if request.param == "sync" else AsyncTwins(cache, runner)
+
+
+@pytest.fixture
+def cache(kv_client, either_way):
+    return either_way(caches["default"])

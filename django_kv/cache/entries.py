@@ -1,0 +1,221 @@
+"""The cache's operations, on full key names and without I/O."""
+
+import logging
+import math
+import random
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
+from functools import cache
+from typing import Any, Final
+
+from django_kv import lua
+from django_kv.cache.codec import Codec
+from django_kv.cache.tags import Tags, tag_names
+from django_kv.exceptions import ReplyError
+from django_kv.transport import Batch, Client, Command, Operation, Scan, Steps
+
+logger = logging.getLogger("django_kv.cache")
+
+ABSENT: Final[Any] = object()
+INCR: Final = lua.load("cache_incr")
+# Longer than this is for ever. It keeps expiry times exact in Lua's numbers.
+MAX_SECONDS: Final = 1e12
+
+Timeout = float | timedelta | None
+
+
+def milliseconds(timeout: Timeout) -> int | None:
+    """None is for ever, and 0 is not at all."""
+    if timeout is None:
+        return None
+    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else float(timeout)
+    if math.isnan(seconds):
+        raise ValueError("A timeout must be a number of seconds, a timedelta or None, not NaN.")
+    if seconds > MAX_SECONDS:
+        return None
+    return max(1, round(seconds * 1000)) if seconds > 0 else 0
+
+
+class Entries:
+    """Every `ttl` here is as `milliseconds` returns it."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.tags = Tags(client)
+        codec = Codec(client.config)
+        self.encode = codec.encode
+        self._decode = codec.decode
+        self._jitter = client.config.ttl_jitter
+
+    def decode(self, key: str, data: bytes | None, default: Any = ABSENT) -> Any:
+        if data is None:
+            return default
+        try:
+            return self._decode(data)
+        except Exception:
+            logger.warning("Cannot decode the value at %r, so it is a miss.", key, exc_info=True)
+            return default
+
+    def get(self, key: str) -> Command[bytes | None]:
+        return Command("GET", key, key=key, idempotent=True, replica=True)
+
+    def exists(self, key: str) -> Command[bool]:
+        return Command("EXISTS", key, key=key, idempotent=True, replica=True, decode=bool)
+
+    def get_many(self, keys: Sequence[str]) -> Steps[dict[str, bytes | None]]:
+        local = self.client.local
+        found = local.get_many(keys) if local else {}
+        missing = [key for key in keys if key not in found] if found else keys
+        groups = self.client.by_slot(missing)
+        reads: list[Command[list[bytes | None]]] = [
+            Command("MGET", *group, key=group[0], idempotent=True, replica=True) for group in groups
+        ]
+        replies = [(yield reads[0])] if len(reads) == 1 else (yield Batch(reads))
+        for group, values in zip(groups, replies, strict=True):
+            found.update(zip(group, values, strict=True))
+        if local:
+            for key in missing:
+                local.missed(key, found[key])
+        return found
+
+    def set(
+        self, key: str, value: Any, ttl: int | None, condition: str = "", tags: Iterable[str] = ()
+    ) -> Operation[Any]:
+        """`condition` is "NX" or "XX". The result is true if the condition held."""
+        data = self.encode(value)
+        if ttl == 0:
+            if condition == "NX":
+                return Command("EXISTS", key, key=key, idempotent=True, decode=lambda n: not n)
+            return self.delete(key)
+        if self._jitter:
+            ttl = self.jittered(ttl)
+        write = _set(key, data, ttl, condition)
+        return self._tagged(write, key, tag_names(tags), ttl) if tags else write
+
+    def set_many(
+        self, items: Mapping[str, Any], ttl: int | None, tags: Iterable[str] = ()
+    ) -> Operation[Any]:
+        encoded = {key: self.encode(value) for key, value in items.items()}
+        if ttl == 0:
+            return self.delete_many(list(encoded))
+        writes = [
+            _set(key, data, self.jittered(ttl) if self._jitter else ttl)
+            for key, data in encoded.items()
+        ]
+        if writes and (names := tag_names(tags)):
+            return self.tags.write(writes, list(encoded), names, ttl)
+        return Batch(writes)
+
+    def jittered(self, ttl: int | None) -> int | None:
+        """Jitter only shortens, so that nothing is served for longer than was asked."""
+        return ttl and ttl - int(ttl * self._jitter * random.random())
+
+    def store(
+        self, key: str, value: Any, ttl: int | None, condition: str, tags: list[str]
+    ) -> Steps[bool]:
+        """Like `set`, for a `ttl` that is final."""
+        write = _set(key, self.encode(value), ttl, condition)
+        return bool((yield from self._tagged(write, key, tags, ttl)))
+
+    def delete(self, key: str) -> Operation[int]:
+        return self.tags.delete([key]) if self.tags.in_use else Command("DEL", key, key=key)
+
+    def delete_many(self, keys: Sequence[Any]) -> Steps[int]:
+        if self.tags.in_use:
+            return self.tags.delete(keys)
+        return self._unlink(keys)
+
+    def touch(self, key: str, ttl: int | None) -> Steps[bool]:
+        if ttl == 0:
+            return bool((yield from self.delete_many([key])))
+        change: Command[int] = (
+            Command("PERSIST", key, key=key)
+            if ttl is None
+            else Command("PEXPIRE", key, ttl, key=key)
+        )
+        tags, _, exists = yield Batch([self.tags.of(key), change, Command("EXISTS", key, key=key)])
+        if tags and exists:
+            yield from self.tags.write([], [key], tags, ttl)
+        return bool(exists)
+
+    def ttl(self, key: str) -> Command[float | None]:
+        return Command("PTTL", key, key=key, idempotent=True, decode=_seconds_left)
+
+    def incr(self, key: str, delta: int, create: bool, ttl: int | None) -> Command[int | None]:
+        if not isinstance(delta, int):
+            raise TypeError(f"incr() and decr() take an integer, not {delta!r}.")
+        lifetime = ("" if ttl is None else ttl,) if create else ()
+        return INCR((key,), (int(delta), *lifetime), decode=_optional_int)
+
+    def move(self, source: str, target: str) -> Steps[bool]:
+        """Rename an entry, which on a Cluster may change its node. It keeps its TTL and tags."""
+        data, left, tags = yield Batch(
+            [Command("GET", source, key=source), self.ttl(source), self.tags.of(source)]
+        )
+        if data is None or left == 0:
+            return False
+        if source != target:
+            ttl = milliseconds(left)
+            yield from self._tagged(_set(target, data, ttl), target, tags, ttl)
+            yield from self.delete_many([source])
+        return True
+
+    def page(self, scan: Scan) -> Steps[list[bytes]]:
+        is_entry = self.client.keys.is_cache_entry
+        return [key for key in (yield from scan.page()) if is_entry(key)]
+
+    def delete_matching(self, glob: str) -> Steps[int]:
+        scan, deleted = Scan(glob), 0
+        while not scan.done:
+            keys = yield from self.page(scan)
+            deleted += yield from self.delete_many([key.decode() for key in keys])
+        return deleted
+
+    def clear(self) -> Steps[None]:
+        keys = self.client.keys
+        # Tagged entries go by way of their index, so that a concurrent write stays indexed.
+        tags = Scan(keys.own_glob("tag"))
+        while not tags.done:
+            indexes = yield from tags.page()
+            start = len(keys.own("tag"))
+            yield from self.tags.invalidate([index.decode()[start:] for index in indexes])
+        scan = Scan(keys.cache_glob)
+        while not scan.done:
+            yield from self._unlink((yield from self.page(scan)))
+
+    def _unlink(self, keys: Sequence[Any]) -> Steps[int]:
+        groups = self.client.by_slot(keys)
+        return sum((yield Batch(Command("UNLINK", *group, key=group[0]) for group in groups)))
+
+    def _tagged(
+        self, write: Command[Any], key: str, tags: list[str], ttl: int | None
+    ) -> Steps[Any]:
+        if not tags:
+            return (yield write)
+        [result] = yield from self.tags.write([write], [key], tags, ttl)
+        return result
+
+
+entries_of = cache(Entries)
+
+
+def incr_error(key: object, error: ReplyError) -> Exception:
+    """The error that Django's own backends give where the server refuses to increment."""
+    if "overflow" in str(error):
+        return OverflowError(f"The value at {key!r} would not fit in 64 bits.")
+    if "not an integer" in str(error):
+        return TypeError(f"The value at {key!r} and the delta must be 64-bit integers.")
+    return error
+
+
+def _set(key: str, data: bytes, ttl: int | None, condition: str = "") -> Command[Any]:
+    args = ("SET", key, data) if ttl is None else ("SET", key, data, "PX", ttl)
+    return Command(*args, condition, key=key) if condition else Command(*args, key=key)
+
+
+def _seconds_left(reply: int) -> float | None:
+    return None if reply == -1 else max(reply, 0) / 1000
+
+
+def _optional_int(reply: int | bytes | None) -> int | None:
+    return None if reply is None else int(reply)

@@ -1,0 +1,111 @@
+"""`get_or_set`: one caller computes a missing value, and the others wait for it."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Final
+
+from django_kv.cache.entries import ABSENT, Entries
+from django_kv.exceptions import KVError, Unavailable
+from django_kv.locks import Lock
+from django_kv.transport import Batch, Call, Command, Steps
+from django_kv.transport.registry import alias_of
+
+logger = logging.getLogger("django_kv.cache")
+
+# The lock is renewed while its holder lives, so this is only how long a death holds others up.
+LOCK_TTL: Final = 3.0
+
+
+@dataclass
+class Fill:
+    """One call of `get_or_set`. A stale entry is one that has `stale` milliseconds or less left."""
+
+    entries: Entries
+    key: str
+    default: Any
+    ttl: int | None
+    stale: int
+    wait: float | None
+    tags: list[str]
+    asynchronous: bool
+    on_outage: Callable[[Unavailable], None]
+    """Raises the error, unless the alias ignores outages."""
+
+    def steps(self) -> Steps[Any]:
+        if self.ttl == 0:
+            return (yield from self._compute())
+        value, fresh = ABSENT, False
+        if self.stale:
+            value, fresh = yield from self._unless_outage(self._read(), (ABSENT, False))
+        if fresh:
+            return value
+        if not callable(self.default):
+            return (yield from self._fill(value))
+
+        lock = Lock(
+            f"get_or_set:{self.key}",
+            ttl=LOCK_TTL,
+            wait=self.wait if value is ABSENT else 0,
+            reentrant=True,
+            replicate=False,
+            using=alias_of(self.entries.client),
+        )
+        try:
+            held = yield Call(lock.aacquire if self.asynchronous else lock.acquire)
+        except Unavailable as error:
+            self.on_outage(error)
+            return (yield from self._compute())
+        if not held and value is not ABSENT:
+            return value
+        try:
+            value, fresh = yield from self._unless_outage(self._read(), (ABSENT, False))
+            return value if fresh else (yield from self._fill(value))
+        finally:
+            if held:
+                yield from self._release(lock)
+
+    def _read(self) -> Steps[tuple[Any, bool]]:
+        key = self.key
+        get: Command[bytes | None] = Command("GET", key, key=key, idempotent=True)
+        if self.stale:
+            data, left = yield Batch([get, self.entries.ttl(key)])
+        else:
+            data, left = (yield get), None
+        value = self.entries.decode(key, data)
+        return value, value is not ABSENT and (left is None or left * 1000 > self.stale)
+
+    def _compute(self) -> Steps[Any]:
+        return (yield Call(self.default)) if callable(self.default) else self.default
+
+    def _fill(self, old: Any) -> Steps[Any]:
+        value = yield from self._compute()
+        return (yield from self._unless_outage(self._store(value, old), value))
+
+    def _store(self, value: Any, old: Any) -> Steps[Any]:
+        ttl = self.entries.jittered(self.ttl)
+        store = partial(self.entries.store, self.key, value, ttl and ttl + self.stale)
+        if old is ABSENT:
+            if (yield from store("NX", self.tags)):
+                return value
+            # What was set during the computation is newer than its result, if it can be decoded.
+            rival, _ = yield from self._read()
+            if rival is not ABSENT:
+                return rival
+        yield from store("", self.tags)
+        return value
+
+    def _release(self, lock: Lock) -> Steps[None]:
+        try:
+            yield Call(lock.arelease if self.asynchronous else lock.release)
+        except KVError as error:
+            # The value is good all the same: at worst, another caller computed it too.
+            logger.warning("While computing %r: %s", self.key, error)
+
+    def _unless_outage(self, steps: Steps[Any], fallback: Any) -> Steps[Any]:
+        try:
+            return (yield from steps)
+        except Unavailable as error:
+            self.on_outage(error)
+            return fallback

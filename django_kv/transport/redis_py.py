@@ -1,0 +1,80 @@
+"""The bridge to redis-py, which is an optional extra."""
+
+import asyncio
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+
+from django_kv.conf import Config
+
+
+def require_redis_py(module: str = "redis") -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise ImproperlyConfigured(
+            "A Cluster and get_redis_client() need redis-py: pip install 'django-kvserver[redis]'"
+        ) from None
+
+
+def make_client(
+    config: Config, socket_path: Callable[[], str] | None, asynchronous: bool, **overrides: Any
+) -> Any:
+    """Return a redis-py client for an alias's server. `socket_path` starts an embedded one."""
+    redis = require_redis_py("redis.asyncio" if asynchronous else "redis")
+    location = config.location
+    addresses: Any = location.addresses
+    options = _connection_options(config)
+    if location.kind == "cluster":
+        nodes = [redis.cluster.ClusterNode(*address) for address in addresses]
+        return redis.RedisCluster(startup_nodes=nodes, **options | overrides)
+    if location.kind == "sentinel":
+        login = {"username": config.sentinel_username, "password": config.sentinel_password}
+        sentinels = redis.Sentinel(addresses, sentinel_kwargs=options | login)
+        return sentinels.master_for(location.service, db=location.db, **options | overrides)
+    if socket_path:
+        launching = _launching_connection(redis, socket_path, asynchronous)
+        pool = redis.ConnectionPool(connection_class=launching, **options | overrides)
+        return redis.Redis.from_pool(pool)
+    if isinstance(addresses[0], str):
+        options["unix_socket_path"] = addresses[0]
+    else:
+        options["host"], options["port"] = addresses[0]
+    return redis.Redis(db=location.db, **options | overrides)
+
+
+def _connection_options(config: Config) -> dict[str, Any]:
+    options: dict[str, Any] = {
+        "username": config.username,
+        "password": config.password,
+        "socket_timeout": config.socket_timeout,
+        "socket_connect_timeout": config.connect_timeout,
+    }
+    if config.location.tls:
+        options |= {
+            "ssl": True,
+            "ssl_ca_certs": config.tls_ca_file,
+            "ssl_certfile": config.tls_cert_file,
+            "ssl_keyfile": config.tls_key_file,
+            "ssl_cert_reqs": "required" if config.tls_verify else "none",
+            "ssl_check_hostname": config.tls_verify,
+        }
+    return options
+
+
+def _launching_connection(redis: Any, socket_path: Callable[[], str], asynchronous: bool) -> type:
+    """A connection class that starts the embedded server, as django_kv's own connections do."""
+
+    class Blocking(redis.UnixDomainSocketConnection):  # type: ignore[misc]
+        def _connect(self) -> Any:
+            self.path = socket_path()
+            return super()._connect()
+
+    class Awaiting(redis.UnixDomainSocketConnection):  # type: ignore[misc]
+        async def _connect(self) -> Any:
+            self.path = await asyncio.to_thread(socket_path)
+            return await super()._connect()
+
+    return Awaiting if asynchronous else Blocking

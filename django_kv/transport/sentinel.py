@@ -1,0 +1,86 @@
+"""Finds the primary by asking Redis Sentinel."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any, Final, TypeVar
+
+from django_kv.conf import Config
+from django_kv.exceptions import Unavailable
+from django_kv.location import Address, format_address
+from django_kv.transport.background import in_thread
+from django_kv.transport.connection import Connection, connect, inquire
+from django_kv.transport.node import Node
+from django_kv.transport.operations import Batch, Command
+from django_kv.transport.routing import PrimaryRouter, Routing, first_to_answer
+
+T = TypeVar("T")
+CHECK_INTERVAL: Final = 1.0
+
+
+class SentinelRouter(PrimaryRouter):
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self._sentinels = list(config.location.addresses)
+        self._address: Address | None = None
+        self._next_check = 0.0
+
+    def connect_primary(self) -> Connection:
+        return self._with_any_sentinel(self._connect_by)
+
+    def replica_addresses(self) -> Sequence[Address]:
+        return [
+            (replica[b"ip"].decode(), int(replica[b"port"]))
+            for replica in self._with_any_sentinel(partial(self._ask, "REPLICAS"))
+            if replica[b"flags"] == b"slave" and replica[b"master-link-status"] == b"ok"
+        ]
+
+    def node_for(self, command: Command[Any]) -> Node:
+        self._check_now_and_then()
+        return super().node_for(command)
+
+    def deliver(self, batch: Batch) -> Routing[list[Any]]:
+        self._check_now_and_then()
+        return super().deliver(batch)
+
+    def _check_now_and_then(self) -> None:
+        """A replaced primary that is still alive takes writes for several seconds more."""
+        if (now := time.monotonic()) > self._next_check:
+            self._next_check = now + CHECK_INTERVAL
+            if self._address is not None:
+                in_thread(lambda: self._with_any_sentinel(self._locate))
+
+    def _with_any_sentinel(self, attempt: Callable[[Address], T]) -> T:
+        return first_to_answer(partial(attempt, sentinel) for sentinel in self._sentinels)
+
+    def _connect_by(self, sentinel: Address) -> Connection:
+        address = self._locate(sentinel)
+        connection = connect(address, self.config)
+        if inquire(connection, self.config, "ROLE")[0] != b"master":
+            connection.close()
+            self._ask_last(sentinel)
+            raise Unavailable(f"{format_address(address)} is not the primary any more")
+        return connection
+
+    def _locate(self, sentinel: Address) -> Address:
+        reply = self._ask("GET-MASTER-ADDR-BY-NAME", sentinel)
+        if reply is None:
+            name = self.config.location.service
+            raise Unavailable(f"The Sentinel at {format_address(sentinel)} monitors no {name!r}")
+        previous, self._address = self._address, (reply[0].decode(), int(reply[1]))
+        if previous not in (None, self._address):
+            self.disconnect()
+        return self._address
+
+    def _ask(self, question: str, sentinel: Address) -> Any:
+        config = self.config
+        try:
+            with closing(connect(sentinel, config, sentinel=True)) as connection:
+                return inquire(connection, config, "SENTINEL", question, config.location.service)
+        except Unavailable:
+            self._ask_last(sentinel)
+            raise
+
+    def _ask_last(self, sentinel: Address) -> None:
+        self._sentinels = sorted(self._sentinels, key=lambda each: each == sentinel)
