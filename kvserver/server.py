@@ -50,8 +50,10 @@ def serve(config_file: Path | None) -> None:
         engine.stopped.wait()
     finally:
         # The network goes first, so that the last replies leave while the AOF is still open.
-        for kind in dict.fromkeys([Network, *reversed(SERVICES)]):
-            engine.services[kind].stop()
+        engine.service(Network).stop()
+        for service in reversed(engine.services.values()):
+            if not isinstance(service, Network):
+                service.stop()
     log.info("Stopped")
 
 

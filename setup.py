@@ -1,0 +1,90 @@
+"""Compiles the hot modules with mypyc. Without a C compiler the same files install as they are.
+
+KVSERVER_COMPILE=0 skips the compiler, and KVSERVER_COMPILE=1 makes its absence an error.
+"""
+
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from glob import glob
+
+from setuptools import setup
+from setuptools.command.build_ext import build_ext
+
+COMPILED = """
+    kvserver/resp/*.py
+    kvserver/config/settings.py
+    kvserver/values/*.py
+    kvserver/store/*.py
+    kvserver/engine/admission.py
+    kvserver/engine/blocking.py
+    kvserver/engine/changes.py
+    kvserver/engine/client.py
+    kvserver/engine/command.py
+    kvserver/engine/effects.py
+    kvserver/engine/engine.py
+    kvserver/engine/gates.py
+    kvserver/engine/keyspec.py
+    kvserver/engine/monitor.py
+    kvserver/engine/pubsub.py
+    kvserver/engine/slowlog.py
+    kvserver/engine/stats.py
+    kvserver/engine/tracking.py
+    kvserver/engine/transactions.py
+    kvserver/commands/expiry.py
+    kvserver/commands/keys.py
+    kvserver/commands/scanning.py
+    kvserver/commands/strings.py
+    kvserver/net/connection.py
+    kvserver/net/connections.py
+    kvserver/net/limits.py
+"""
+
+
+def can_compile() -> bool:
+    compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")
+    check = [*compiler, "-fsyntax-only", "-I", sysconfig.get_path("include"), "-x", "c", "-"]
+    try:
+        return subprocess.run(check, input=b"#include <Python.h>").returncode == 0
+    except OSError:
+        return False
+
+
+def extensions() -> list:
+    choice = os.environ.get("KVSERVER_COMPILE")
+    # In an editable install, a compiled module would hide later edits to its source.
+    if choice == "0" or "editable_wheel" in sys.argv:
+        return []
+    if choice != "1" and not can_compile():
+        print("No C compiler with Python's headers: installing uncompiled.", file=sys.stderr)
+        return []
+    from mypyc.build import mypycify
+
+    paths = [path for pattern in COMPILED.split() for path in sorted(glob(pattern))]
+    modules = [path for path in paths if not path.endswith("__init__.py")]
+    # The build's environment holds none of the run-time libraries, and `make lint` checks types.
+    options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
+    return mypycify(
+        options + modules, opt_level="2", debug_level="0", multi_file=True, group_name="kvserver"
+    )
+
+
+class BuildOnAllCores(build_ext):
+    """setuptools compiles an extension's files one by one, and mypyc makes one large extension."""
+
+    def build_extensions(self) -> None:
+        compile_serially = self.compiler.compile
+
+        def compile_in_parallel(sources: list[str], **options: object) -> list[str]:
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                batches = pool.map(lambda source: compile_serially([source], **options), sources)
+                return [path for batch in batches for path in batch]
+
+        self.compiler.compile = compile_in_parallel
+        super().build_extensions()
+
+
+setup(ext_modules=extensions(), cmdclass={"build_ext": BuildOnAllCores})
