@@ -17,7 +17,7 @@ from kvserver.net.limits import (
     QUERY_BUFFER_LIMIT,
     UNAUTHENTICATED_QUERY_BUFFER_LIMIT,
 )
-from kvserver.resp.errors import CommandError, ProtocolError
+from kvserver.resp.errors import CommandError, HttpRequest, ProtocolError
 from kvserver.values.strings import MAX_BULK_LENGTH
 
 if TYPE_CHECKING:
@@ -74,8 +74,7 @@ class Connection(Client):
             try:
                 args = parser.next_request()
             except ProtocolError as error:
-                log.log(VERBOSE, "Protocol error from %s: %s", self.address, error)
-                self.refuse_and_close(CommandError(f"ERR Protocol error: {error}"))
+                self._refuse_input(error)
                 return
             if args is None:
                 return
@@ -93,6 +92,14 @@ class Connection(Client):
         while not self.closing and self._receive():
             pass
         return not self.closing
+
+    def _refuse_input(self, error: ProtocolError) -> None:
+        if isinstance(error, HttpRequest):
+            log.warning("Closing client %s: it sent an HTTP request", self.address)
+            self.close_after_reply()
+        else:
+            log.log(VERBOSE, "Protocol error from %s: %s", self.address, error)
+            self.refuse_and_close(CommandError(f"ERR Protocol error: {error}"))
 
     def _receive(self) -> bool:
         parser = self.parser

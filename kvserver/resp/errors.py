@@ -24,5 +24,9 @@ class ProtocolError(Exception):
     """The bytes are not a request, so nothing after them can be trusted."""
 
 
+class HttpRequest(ProtocolError):
+    """A web page can make a browser post to our port, with commands in the body."""
+
+
 def wrong_arity(command_name: str) -> CommandError:
     return CommandError(f"ERR wrong number of arguments for '{command_name}' command")

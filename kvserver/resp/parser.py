@@ -1,9 +1,10 @@
 """A resumable request parser. It allocates for bytes received, never for a claimed length."""
 
+import re
 from collections import deque
 from typing import Final
 
-from kvserver.resp.errors import ProtocolError
+from kvserver.resp.errors import HttpRequest, ProtocolError
 from kvserver.resp.numbers import parse_int
 from kvserver.resp.text import split_words
 
@@ -19,6 +20,9 @@ _CR: Final = 13
 _ZERO: Final = 48
 _INCOMPLETE: Final = -2
 _ARGUMENT_OVERHEAD: Final = 48
+_HTTP: Final = re.compile(
+    rb"(?i:post|host:)\s|(GET|HEAD|PUT|PATCH|DELETE|OPTIONS|CONNECT|TRACE|COPY|MOVE) \S+ HTTP/\d"
+)
 
 
 class RequestParser:
@@ -46,6 +50,10 @@ class RequestParser:
     @property
     def unparsed(self) -> int:
         return len(self._buffer) - self._position + self._chunk_bytes
+
+    @property
+    def buffered(self) -> int:
+        return len(self._buffer) + self._chunk_bytes
 
     @property
     def awaited(self) -> int:
@@ -174,6 +182,8 @@ class RequestParser:
         if end < 0:
             self._await_line_end("inline request")
             return False
+        if _HTTP.match(self._buffer, self._position, end + 1):
+            raise HttpRequest
         try:
             self._args = split_words(self._buffer[self._position : end])
         except ValueError:

@@ -136,12 +136,11 @@ class Database:
         self.keyspace.changes += count
         self._announce(key, event)
 
-    def bookkeeping_changed(self, key: bytes, event: Event = SILENT) -> None:
+    def bookkeeping_changed(self, key: bytes, event: Event = SILENT, count: int = 1) -> None:
         """Announce a change, such as a consumer group's, that WATCH and tracking pass over."""
-        self.keyspace.changes += 1
+        self.keyspace.changes += count
         self._settle(key)
         self.notify(key, event)
-        self.keyspace.feed.key_ready(self.index, key)
 
     def notify(self, key: bytes, event: Event) -> None:
         """Publish a further notification about a change, as SET with EX does."""
