@@ -85,6 +85,8 @@ def _expire(client: Client, args: list[bytes], name: str, since: int, unit: int)
     names = _field_names(
         args, 4 if conditional else 3, "ERR Parameter `numFields` should be greater than 0"
     )
+    if fields is not None:
+        fields.ever_timed = True
     passed = db.keyspace.has_passed(deadline)
     answers: list[int] = []
     changed: list[bytes] = []

@@ -179,7 +179,7 @@ def hlen(client: Client, args: list[bytes]) -> Reply:
     syntax="key", summary="Read a whole hash.", tips=_ANY_ORDER,
 )
 def hgetall(client: Client, args: list[bytes]) -> Reply:
-    return Map(_read_items(client, args[1]))
+    return Map(list(_read_items(client, args[1])))
 
 
 @command(

@@ -110,7 +110,7 @@ def spop(client: Client, args: list[bytes]) -> Reply:
         popped = [members.pop_random() for _ in range(count)]
         db.changed(key, SPOP, count)
         client.replicate_as([b"SREM", key, *popped])
-    return Members(popped)
+    return Members(list(popped))
 
 
 @command(
@@ -161,7 +161,7 @@ def smismember(client: Client, args: list[bytes]) -> Reply:
 )
 def smembers(client: Client, args: list[bytes]) -> Reply:
     members = client.db.read_as(args[1], Set)
-    return Members([] if members is None else members.members())
+    return Members([] if members is None else list(members.members()))
 
 
 @command(
@@ -194,7 +194,7 @@ def _store(client: Client, key: bytes, members: Set, event: Event) -> int:
     syntax="key [key ...]", summary="List the members that all the sets have.", tips=_ANY_ORDER,
 )
 def sinter(client: Client, args: list[bytes]) -> Reply:
-    return Members(intersection(_read_sets(client, args[1:])))
+    return Members(list(intersection(_read_sets(client, args[1:]))))
 
 
 @command(
@@ -228,7 +228,7 @@ def sintercard(client: Client, args: list[bytes]) -> Reply:
     syntax="key [key ...]", summary="List the members that any of the sets has.", tips=_ANY_ORDER,
 )
 def sunion(client: Client, args: list[bytes]) -> Reply:
-    return Members(union(_read_sets(client, args[1:])))
+    return Members(list(union(_read_sets(client, args[1:]))))
 
 
 @command(
@@ -245,7 +245,7 @@ def sunionstore(client: Client, args: list[bytes]) -> Reply:
     tips=_ANY_ORDER,
 )
 def sdiff(client: Client, args: list[bytes]) -> Reply:
-    return Members(difference(_read_sets(client, args[1:])))
+    return Members(list(difference(_read_sets(client, args[1:]))))
 
 
 @command(

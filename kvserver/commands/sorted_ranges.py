@@ -1,5 +1,6 @@
 """Ranges of a sorted set: by rank, by score, or by the members' bytes."""
 
+import re
 from typing import Final
 
 from kvserver.commands.elements import index_range, limited, to_loose_float
@@ -22,6 +23,7 @@ ZREMRANGEBYLEX: Final = Event("zremrangebylex", SORTED_SET)
 _BY_RANK: Final = b"BYRANK"
 _BY_SCORE: Final = b"BYSCORE"
 _BY_LEX: Final = b"BYLEX"
+_DECIMAL: Final = re.compile(rb"[-+]?\d+(\.\d*)?([eE][-+]?\d+)?")
 _LIMIT: Final = "[LIMIT offset count]"
 _READS: Final = one_key("RO access")
 
@@ -46,13 +48,22 @@ class _RankRange(_Range):
 class _ScoreRange(_Range):
     def __init__(self, low: bytes, high: bytes) -> None:
         self.low_is_open, self.high_is_open = low.startswith(b"("), high.startswith(b"(")
-        error = "ERR min or max is not a float"
-        self.low = to_loose_float(low[1:] if self.low_is_open else low, error)
-        self.high = to_loose_float(high[1:] if self.high_is_open else high, error)
+        self.low = _to_bound(low[1:] if self.low_is_open else low)
+        self.high = _to_bound(high[1:] if self.high_is_open else high)
 
     def ranks(self, ranking: Ranking) -> tuple[int, int]:
         start = ranking.count_below_score(self.low, self.low_is_open)
         return start, max(start, ranking.count_below_score(self.high, not self.high_is_open))
+
+
+def _to_bound(arg: bytes) -> float:
+    try:
+        return to_loose_float(arg, "ERR min or max is not a float")
+    except CommandError:
+        # Unlike a score, a bound may round to zero or infinity.
+        if _DECIMAL.fullmatch(arg):
+            return float(arg)
+        raise
 
 
 class _LexRange(_Range):

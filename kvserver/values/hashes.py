@@ -66,6 +66,8 @@ class Hash(Value):
         self._fields: bytes | _Table = _USUAL_SEPARATOR
         self._deadlines: SortedSet | None = None
         self._compact = True
+        self.ever_timed = False
+        """Only for the label, which changes at the first attempt to give a field a deadline."""
 
     def type_name(self) -> str:
         return "hash"
@@ -73,7 +75,7 @@ class Hash(Value):
     def encoding(self) -> str:
         if not self._compact:
             return "hashtable"
-        return "listpack" if self._deadlines is None else "listpackex"
+        return "listpackex" if self.ever_timed else "listpack"
 
     def length(self) -> int:
         fields = self._fields
@@ -101,6 +103,7 @@ class Hash(Value):
         )
         twin._deadlines = None if self._deadlines is None else self._deadlines.copy()
         twin._compact = self._compact
+        twin.ever_timed = self.ever_timed
         twin.due = self.due
         return twin
 
@@ -209,10 +212,11 @@ class Hash(Value):
             if not deadline:
                 return
             deadlines = self._deadlines = SortedSet()
+            self.ever_timed = True
         deadlines.remove(name)
         if deadline:
             deadlines.add(name, float(deadline))
-        self.due = _earliest(deadlines)
+        self._update_due(deadlines)
 
     def expire_fields(self, now: int, limit: int) -> list[bytes]:
         deadlines = self._deadlines
@@ -222,8 +226,15 @@ class Hash(Value):
         names = deadlines.pop_ranks(0, count).members
         for name in names:
             self._remove_field(name)
-        self.due = _earliest(deadlines)
+        self._update_due(deadlines)
         return names
+
+    def _update_due(self, deadlines: SortedSet) -> None:
+        if deadlines.length():
+            self.due = int(deadlines.ranking.slice(0, 1).scores[0])
+        else:
+            self.due = 0
+            self._deadlines = None
 
 
 def hash_of(items: list[bytes]) -> Hash:
@@ -276,7 +287,3 @@ def _interleave(names: list[bytes], values: list[bytes]) -> list[bytes]:
     items[::2] = names
     items[1::2] = values
     return items
-
-
-def _earliest(deadlines: SortedSet) -> int:
-    return int(deadlines.ranking.slice(0, 1).scores[0]) if deadlines.length() else 0
