@@ -1,0 +1,80 @@
+"""Strings as rows of bits. Bit 0 is the highest bit of the first byte.
+
+Long strings are worked on a block at a time, as Python integers, which keeps the loops in C.
+"""
+
+from collections.abc import Callable
+from typing import Final, TypeAlias
+
+Bits: TypeAlias = bytes | bytearray
+
+_BLOCK: Final = 2**14
+_UNIFORM_BLOCKS: Final = (bytes(_BLOCK), b"\xff" * _BLOCK)
+_INVERSE: Final = bytes(range(255, -1, -1))
+
+
+def get_bit(data: Bits, offset: int) -> int:
+    return data[offset >> 3] >> (7 - (offset & 7)) & 1 if offset >> 3 < len(data) else 0
+
+
+def get_field(data: Bits, offset: int, width: int) -> int:
+    """An unsigned number. Bits past the end read as 0."""
+    low, high = offset >> 3, (offset + width + 7) >> 3
+    window = int.from_bytes(data[low:high].ljust(high - low, b"\0"))
+    return window >> (high * 8 - offset - width) & ((1 << width) - 1)
+
+
+def flip_field(data: bytearray, offset: int, width: int, mask: int) -> None:
+    """Invert the bits of a field that are set in `mask`."""
+    low, high = offset >> 3, (offset + width + 7) >> 3
+    window = int.from_bytes(data[low:high]) ^ mask << (high * 8 - offset - width)
+    data[low:high] = window.to_bytes(high - low)
+
+
+def count_bits(data: Bits, start: int, stop: int) -> int:
+    """How many of the bits `start:stop` are set."""
+    if start >= stop:
+        return 0
+    low, high = start >> 3, (stop + 7) >> 3
+    count = 0
+    for at in range(low, high, _BLOCK):
+        count += int.from_bytes(data[at : min(at + _BLOCK, high)]).bit_count()
+    before = data[low] >> (8 - (start & 7))
+    after = data[high - 1] & ((1 << (high * 8 - stop)) - 1)
+    return count - before.bit_count() - after.bit_count()
+
+
+def find_bit(data: Bits, bit: int, start: int, stop: int) -> int:
+    """The first of the bits `start:stop` that equals `bit`, or -1."""
+    others = _UNIFORM_BLOCKS[1 - bit]
+    size = 8
+    while start < stop:
+        low = start >> 3
+        end = min((low + size) * 8, stop)
+        if data[low : low + size] != others[:size]:
+            window = get_field(data, start, end - start)
+            if not bit:
+                window ^= (1 << (end - start)) - 1
+            if window:
+                return end - window.bit_length()
+        start = end
+        size = min(size * 2, _BLOCK)
+    return -1
+
+
+def invert(data: Bits) -> bytearray:
+    return bytearray(data.translate(_INVERSE))
+
+
+def combine(operation: Callable[[int, int], int], sources: list[Bits]) -> bytearray:
+    """Short sources count as padded with zeros."""
+    length = max([len(source) for source in sources])
+    result = bytearray(length)
+    for low in range(0, length, _BLOCK):
+        high = min(low + _BLOCK, length)
+        block = int.from_bytes(sources[0][low:high], "little")
+        for source in sources[1:]:
+            block = operation(block, int.from_bytes(source[low:high], "little"))
+        if block:
+            result[low:high] = block.to_bytes(high - low, "little")
+    return result
