@@ -134,7 +134,8 @@ def xadd(client: Client, args: list[bytes]) -> Reply:
     if trimmed:
         db.notify(key, XTRIM)
     if client.engine.effects.active:
-        client.replicate_as([b"XADD", key, *(_exact_trim(stream) if trimmed else []), text, *fields])
+        trimming = _exact_trim(stream) if trimmed else []
+        client.replicate_as([b"XADD", key, *trimming, text, *fields])
     return text
 
 
@@ -190,7 +191,9 @@ def xdel(client: Client, args: list[bytes]) -> Reply:
     return removed
 
 
-@command("xlen", 2, "readonly fast", one_key("RO"), syntax="key", summary="Count a stream's entries.")
+@command(
+    "xlen", 2, "readonly fast", one_key("RO"), syntax="key", summary="Count a stream's entries."
+)
 def xlen(client: Client, args: list[bytes]) -> Reply:
     stream = client.db.read_as(args[1], Stream)
     return 0 if stream is None else stream.length()

@@ -21,7 +21,9 @@ UNORDERED = {
     **dict.fromkeys(["KEYS", "HKEYS", "HVALS", "SMEMBERS", "SINTER", "SUNION", "SDIFF"], 1),
     **dict.fromkeys(["PUBSUB CHANNELS", "PUBSUB SHARDCHANNELS", "ACL CAT", "COMMAND LIST"], 1),
     **dict.fromkeys(["HGETALL", "CONFIG GET"], 2),
+    **dict.fromkeys(["SPOP", "SRANDMEMBER", "HRANDFIELD", "ZRANDMEMBER"], 1),
 }
+SCANS = {"SCAN": 1, "SSCAN": 1, "HSCAN": 2, "ZSCAN": 2}
 
 # Fields that tell of the clock or of Redis's C structures. Only their type is compared.
 VOLATILE_FIELDS = {b"idle", b"inactive", b"seen-time", b"active-time", b"radix-tree-nodes"}
@@ -103,11 +105,19 @@ def _timeless_rows(node, column):
     )
 
 
+def _is_nested(node):
+    return any(element.kind in AGGREGATES for element in node.elements)
+
+
 def specified(line, node):
     """What Redis promises of `node`, the reply to the upper-case command `line`."""
     words = line.split(" ")
     if width := UNORDERED.get(words[0]) or UNORDERED.get(" ".join(words[:2])):
-        return unordered(node, width)
+        flat_pairs = words[-1] in ("WITHVALUES", "WITHSCORES") and not _is_nested(node)
+        return unordered(node, 2 if flat_pairs else width)
+    if words[0] in SCANS and node.elements:
+        cursor, page = node.elements
+        return node.holding([cursor, unordered(page, 1 if "NOVALUES" in words else SCANS[words[0]])])
     if words[0] == "XINFO":
         return _timeless_xinfo(node)
     if words[0] == "XPENDING" and len(words) > 3:
