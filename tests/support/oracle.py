@@ -117,7 +117,9 @@ def specified(line, node):
         return unordered(node, 2 if flat_pairs else width)
     if words[0] in SCANS and node.elements:
         cursor, page = node.elements
-        return node.holding([cursor, unordered(page, 1 if "NOVALUES" in words else SCANS[words[0]])])
+        return node.holding(
+            [cursor, unordered(page, 1 if "NOVALUES" in words else SCANS[words[0]])]
+        )
     if words[0] == "XINFO":
         return _timeless_xinfo(node)
     if words[0] == "XPENDING" and len(words) > 3:

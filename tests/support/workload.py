@@ -41,6 +41,7 @@ WORDS = {
     "offset": [*range(20), 63, 64, 100, 1000],
     "width": ["u1", "u4", "u8", "i1", "i5", "i8", "i16", "u63", "i64"],
     "position": [0, 1, 7, 8, 13, 100, "#0", "#1", "#3"],
+    "operand": [*range(-3, 4), 100, 255, -128, 2**31, BIGGEST, -(2**62)],
     "element": range(5000),
     "id": _IDS,
     "edge": [*_IDS, "(1", "(3-1", "(0-0"],
@@ -199,7 +200,7 @@ TEMPLATES = {
         BITCOUNT (bits|str) [index index [BYTE|BIT]]
         BITPOS (bits|str) (0|1) [index [index [BYTE|BIT]]]
         BITOP (AND|OR|XOR|NOT) bits (bits|str)+
-        BITFIELD bits ([OVERFLOW (WRAP|SAT|FAIL)] (SET|INCRBY) width position integer)+
+        BITFIELD bits ([OVERFLOW (WRAP|SAT|FAIL)] (SET|INCRBY) width position operand)+
         (BITFIELD|BITFIELD_RO) (bits|str) (GET width position)+
     """,
     "hyperloglog": """
