@@ -5,9 +5,9 @@ import os
 import zlib
 from abc import ABC, abstractmethod
 from time import monotonic
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from django_kv.exceptions import OutcomeUnknown
+from django_kv.exceptions import OutcomeUnknown, Unavailable
 from django_kv.transport import Batch, Client, Command, Steps
 
 # Stored format: a name's keys carry one of this many hash tags, and each tag has a fence counter.
@@ -42,6 +42,7 @@ class Lease(ABC):
         self.owner: object = None
         self.depth = 1
         self.answered = False
+        self.failures = 0
         self._lost = False
 
     @property
@@ -67,26 +68,27 @@ class Lease(ABC):
         """Take the lease, queueing for up to `wait` seconds."""
         sent = monotonic()
         give_up = sent + wait
-        busy_ms = yield self.attempt()
+        busy_ms, replicated = yield from self.write(self.attempt())
         self.answered = True
-        while True:
-            if not busy_ms and (yield from self.begin(sent)):
-                return True
+        while busy_ms or not (yield from self.begin(sent, replicated)):
             sent = monotonic()
             if sent >= give_up:
                 return False
             # A release wakes this sleep. Failing that it ends with the holder's lease, or with
             # the earliest that a later holder's can end if it has this ttl too.
             sleep = max(min(busy_ms / 1000, max(self.ttl, 1), give_up - sent), SHORTEST_BLOCK)
-            wake = Command[object]("BLPOP", self.wake_key, f"{sleep:.3f}", block=sleep)
+            key = self.wake_key
+            wake: Command[object] = Command("BLPOP", key, f"{sleep:.3f}", block=sleep, key=key)
             try:
                 # Sent together, the attempt runs as the release happens: nobody can push in.
-                _, busy_ms = yield Batch([wake, self.attempt()])
+                (_, busy_ms), replicated = yield from self.write(Batch([wake, self.attempt()]))
             except OutcomeUnknown:
-                busy_ms = yield self.attempt()
+                busy_ms, replicated = yield from self.write(self.attempt())
+        return True
 
-    def begin(self, sent: float) -> Steps[bool]:
+    def begin(self, sent: float, replicated: bool) -> Steps[bool]:
         """Start a hold that the server granted at some time after `sent`."""
+        self.require(replicated)
         self.deadline = sent + self.ttl
         if monotonic() - sent < self.ttl / 100:
             return True
@@ -102,9 +104,20 @@ class Lease(ABC):
     def mark_lost(self) -> None:
         self._lost = True
 
+    def write(self, request: Command[Any] | Batch) -> Steps[tuple[Any, bool]]:
+        """Return the request's result, and whether it is as safe from a failover as was asked."""
+        if self.replicate and self.client.may_have_replicas:
+            return (yield from self.client.replicated(request))
+        return (yield request), True
+
+    def require(self, replicated: bool) -> None:
+        if not replicated:
+            raise Unavailable(f"No replica acknowledged the lock {self.name!r} in time.")
+
     def _prolong(self, seconds: float) -> Steps[bool]:
         sent = monotonic()
-        if not (yield self.prolong(seconds)):
-            return False
-        self.deadline = max(self.deadline, sent + seconds)
-        return True
+        held, replicated = yield from self.write(self.prolong(seconds))
+        if held:
+            self.require(replicated)
+            self.deadline = max(self.deadline, sent + seconds)
+        return bool(held)

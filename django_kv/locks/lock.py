@@ -34,15 +34,18 @@ class LockLease(Lease):
     def take(self, wait: float) -> Steps[bool]:
         sent = time.monotonic()
         value = f"{self.token} {time.time_ns() // 1_000_000} {_holder()}"
+        ttl = milliseconds(self.ttl)
         try:
-            taken = yield Command("SET", self.key, value, "NX", "PX", milliseconds(self.ttl))
+            taken, replicated = yield from self.write(
+                Command("SET", self.key, value, "NX", "PX", ttl, key=self.key)
+            )
         except ReplyError as error:
             # With memory full, only a script may still write.
             if error.code != "OOM":
                 raise
         else:
             self.answered = True
-            if taken and (yield from self.begin(sent)):
+            if taken and (yield from self.begin(sent, replicated)):
                 return True
             if not wait:
                 return False
@@ -70,7 +73,9 @@ class AdoptedLease(LockLease):
     def take(self, wait: float) -> Steps[bool]:
         sent = time.monotonic()
         arguments = self.handed_token, milliseconds(self.ttl), self.token, _holder()
-        if (yield _ADOPT([self.key], arguments)) and (yield from self.begin(sent)):
+        taken, replicated = yield from self.write(_ADOPT([self.key], arguments))
+        self.answered = True
+        if taken and (yield from self.begin(sent, replicated)):
             return True
         raise LockLost(f"The token no longer holds the lock {self.name!r}.")
 
@@ -164,8 +169,11 @@ class Lock(BaseLock[LockLease]):
 
     def _fence(self, lease: LockLease) -> Steps[int]:
         if not lease.fence and not lease.lost:
-            lease.fence = yield lease.next_fence()
-            if not lease.fence:
+            fence, replicated = yield from lease.write(lease.next_fence())
+            if fence:
+                lease.require(replicated)
+                lease.fence = fence
+            else:
                 lease.mark_lost()
         if lease.lost:
             raise self._lost_error()

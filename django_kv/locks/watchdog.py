@@ -35,7 +35,7 @@ class Watchdog:
         self._alarm = math.inf
         self._alarm_moved = threading.Condition()
         self._thread: threading.Thread | None = None
-        self._failing: set[Client] = set()
+        self._hung: set[Client] = set()
 
     def watch(self, lease: Lease) -> None:
         self._leases[lease.token] = weakref.ref(lease)
@@ -66,18 +66,21 @@ class Watchdog:
                 while (delay := self._alarm - monotonic()) > 0:
                     self._alarm_moved.wait(min(delay, 3600))
                 self._alarm = math.inf
-            self._failing.clear()
-            for token, reference in self._leases.copy().items():
-                if not self._renew(reference()):
-                    self._leases.pop(token, None)
-            for token in self._orphans.copy():
-                if not self._release(self._orphans[token]):
-                    del self._orphans[token]
+            self._round()
 
-    def _renew(self, lease: Lease | None) -> bool:
+    def _round(self) -> None:
+        self._hung.clear()
+        watched = {token: reference() for token, reference in self._leases.copy().items()}
+        # Those that failed go last: on a Cluster, the other nodes may be well.
+        for token, lease in sorted(watched.items(), key=lambda item: _failures(item[1])):
+            if lease is None or token not in self._leases or not self._renew(lease):
+                self._leases.pop(token, None)
+        for token, orphan in self._orphans.copy().items():
+            if not self._release(orphan):
+                del self._orphans[token]
+
+    def _renew(self, lease: Lease) -> bool:
         """Renew the lease if that is due. Return whether to go on watching it."""
-        if lease is None or lease.token not in self._leases:
-            return False
         # Renewing a little early lets many leases share one round.
         due = _renewal_time(lease) - lease.ttl / 6 <= monotonic()
         if due and not self._try(lease, lease.extend(lease.ttl), "renew"):
@@ -100,16 +103,27 @@ class Watchdog:
         return True
 
     def _try(self, lease: Lease, operation: Operation[Any], action: str) -> bool:
-        # One timeout a round is all that a hung server may cost the leases on other servers.
-        if lease.client not in self._failing:
-            try:
-                lease.client.run(operation)
-            except Exception as error:
+        # One timeout a round is all that a hung server may cost the other leases.
+        if lease.client in self._hung:
+            return False
+        started = monotonic()
+        try:
+            lease.client.run(operation)
+        except Exception as error:
+            if not lease.failures:
                 logger.warning(
                     "Could not %s the lock %r, will retry: %s", action, lease.name, error
                 )
-                self._failing.add(lease.client)
-        return lease.client not in self._failing
+            lease.failures += 1
+            if monotonic() - started > RETRY_DELAY:
+                self._hung.add(lease.client)
+            return False
+        lease.failures = 0
+        return True
+
+
+def _failures(lease: Lease | None) -> int:
+    return lease.failures if lease else 0
 
 
 def _renewal_time(lease: Lease) -> float:

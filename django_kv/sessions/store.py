@@ -64,13 +64,12 @@ class SessionStore(SessionBase):
     def load(self) -> Data:
         if (key := self.session_key) is None:
             return {}
-        return self._accept(self._client.run(Command("GET", self._stored(key), idempotent=True)))
+        return self._accept(self._client.read(self._stored(key)))
 
     async def aload(self) -> Data:
         if (key := self.session_key) is None:
             return {}
-        get = Command[bytes | None]("GET", self._stored(key), idempotent=True)
-        return self._accept(await self._client.arun(get))
+        return self._accept(await self._client.aread(self._stored(key)))
 
     def exists(self, session_key: str | None) -> bool:
         return self._client.run(self._exists(session_key))
