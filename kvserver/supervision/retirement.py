@@ -4,6 +4,7 @@ import os
 import socket
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from kvserver.config.directory import DIRECTORY
 from kvserver.config.log import log
@@ -26,6 +27,7 @@ WATCHED_PATH = Text(
 class Retirement:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
+        self._pid_file: Path | None = None
         self._watched: tuple[int, int] | None = None
         self._used_at = 0.0
         self._connections_seen = 0
@@ -35,7 +37,8 @@ class Retirement:
             # On the loop's first turn, when the path exists even if it is our own socket.
             self.engine.scheduler.later(0, self._start_watching)
 
-    def start_counting_idle_time(self) -> None:
+    def server_is_ready(self, pid_file: Path | None) -> None:
+        self._pid_file = pid_file
         self._used_at = time.monotonic()
         self.engine.scheduler.each_tick.append(self._check_idleness)
 
@@ -57,10 +60,12 @@ class Retirement:
         self.engine.scheduler.later(0.02, self._leave)
 
     def _leave(self) -> None:
-        # A snapshot must not land in a directory that has taken the place of ours.
-        at_home = _identify(DIRECTORY.value) == _identify(".")
+        # A snapshot must not land in a directory that took the place of ours, nor refill one
+        # that was emptied on purpose.
+        replaced = _identify(DIRECTORY.value) != _identify(".")
+        emptied = self._pid_file is not None and not self._pid_file.exists()
         if not self.engine.stopped.is_set():
-            self.engine.shut_down(save=None if at_home else False, force=True)
+            self.engine.shut_down(save=False if replaced or emptied else None, force=True)
 
     def _check_idleness(self) -> None:
         engine, now = self.engine, time.monotonic()

@@ -7,12 +7,18 @@ from pathlib import Path
 from kvserver.config.log import log
 from kvserver.config.settings import IMMUTABLE, Text
 from kvserver.engine.engine import Engine
+from kvserver.engine.info import Fields, info_fields
 from kvserver.engine.service import Service, StartupError
 from kvserver.supervision.daemon import release_parent
 from kvserver.supervision.retirement import Retirement
 from kvserver.supervision.systemd import SUPERVISED, is_supervised, notify
 
 PID_FILE = Text("pidfile", "", "Where to keep the process id. Empty means nowhere.", IMMUTABLE)
+
+
+@info_fields("Server")
+def _supervisor(engine: Engine) -> Fields:
+    return {"process_supervised": "systemd" if is_supervised() else "no"}
 
 
 class Supervision(Service):
@@ -33,7 +39,7 @@ class Supervision(Service):
         """Runs once the data is loaded."""
         # Any sooner, a server that fails to start could overwrite the file of one that runs.
         self._write_pid_file()
-        self._retirement.start_counting_idle_time()
+        self._retirement.server_is_ready(self._pid_file)
         notify("STATUS=Ready to accept connections", "READY=1")
         release_parent()
 
@@ -41,7 +47,8 @@ class Supervision(Service):
         notify("STOPPING=1")
         if self._pid_file:
             with suppress(OSError):
-                self._pid_file.unlink()
+                if self._pid_file.read_bytes() == b"%d\n" % os.getpid():
+                    self._pid_file.unlink()
 
     def _write_pid_file(self) -> None:
         if not PID_FILE.value:
