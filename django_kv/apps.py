@@ -5,3 +5,10 @@ class KVConfig(AppConfig):
     name = "django_kv"
     verbose_name = "Key-value store"
     default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        import django_kv.checks  # noqa: F401
+        from django_kv.throwaway import throwaway_root
+
+        # In a test run, this tells the processes that tests start where the throwaway server is.
+        throwaway_root()

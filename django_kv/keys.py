@@ -49,3 +49,6 @@ class Keyspace:
     def claim(self, key: str) -> str:
         """Give a key from a KEY_FUNCTION the start that marks it as a cache entry."""
         return key if self._match(key) else self._added_start + key
+
+    def overlaps(self, other: "Keyspace") -> bool:
+        return self.is_cache_entry(other.claim("")) or other.is_cache_entry(self.claim(""))

@@ -1,7 +1,5 @@
 """The cache backend: Django's names and conventions around `Entries`, blocking and awaiting."""
 
-import logging
-import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from typing import Any, Final, TypeVar
 
@@ -25,11 +23,8 @@ from django_kv.transport.local import MISS, LocalCache
 from django_kv.transport.operations import Argument
 from django_kv.transport.registry import alias_of, client_for
 
-logger = logging.getLogger("django_kv.cache")
-
 T = TypeVar("T")
 Version = int | None
-OUTAGE_LOG_INTERVAL: Final = 10.0
 KEY_MARK: Final = "\0key\0"
 
 
@@ -40,7 +35,6 @@ class KVCache(BaseCache):
     client: Client
     _entries: Entries
     _local: LocalCache | None
-    _outage_logged_at = -OUTAGE_LOG_INTERVAL
 
     def __init__(self, location: Any, params: Mapping[str, Any]) -> None:
         super().__init__({**params, "OPTIONS": {}})
@@ -96,22 +90,15 @@ class KVCache(BaseCache):
         try:
             return self.client.run(operation)
         except Unavailable as error:
-            self._on_outage(error)
+            self._entries.on_outage(error)
             return in_outage
 
     async def _arun(self, operation: Operation[T], in_outage: Any = None) -> Any:
         try:
             return await self.client.arun(operation)
         except Unavailable as error:
-            self._on_outage(error)
+            self._entries.on_outage(error)
             return in_outage
-
-    def _on_outage(self, error: Unavailable) -> None:
-        if not self.client.config.ignore_outages:
-            raise error
-        if (now := time.monotonic()) > KVCache._outage_logged_at + OUTAGE_LOG_INTERVAL:
-            KVCache._outage_logged_at = now
-            logger.warning("Treating the cache as empty: %s", error)
 
     # Reading
 
@@ -403,7 +390,6 @@ class KVCache(BaseCache):
             wait=wait,
             tags=tag_names(tags),
             asynchronous=asynchronous,
-            on_outage=self._on_outage,
         ).steps()
 
     # Deleting

@@ -3,6 +3,7 @@
 import logging
 import math
 import random
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from functools import cache
@@ -11,13 +12,14 @@ from typing import Any, Final
 from django_kv import lua
 from django_kv.cache.codec import Codec
 from django_kv.cache.tags import Tags, tag_names
-from django_kv.exceptions import ReplyError
+from django_kv.exceptions import ReplyError, Unavailable
 from django_kv.transport import Batch, Client, Command, Operation, Scan, Steps
 
 logger = logging.getLogger("django_kv.cache")
 
 ABSENT: Final[Any] = object()
 INCR: Final = lua.load("cache_incr")
+OUTAGE_LOG_INTERVAL: Final = 10.0
 # Longer than this is for ever. It keeps expiry times exact in Lua's numbers.
 MAX_SECONDS: Final = 1e12
 
@@ -46,6 +48,15 @@ class Entries:
         self.encode = codec.encode
         self._decode = codec.decode
         self._jitter = client.config.ttl_jitter
+        self._outage_logged_at = -math.inf
+
+    def on_outage(self, error: Unavailable) -> None:
+        """Raise the error, unless the alias treats an outage as a miss."""
+        if not self.client.config.ignore_outages:
+            raise error
+        if (now := time.monotonic()) > self._outage_logged_at + OUTAGE_LOG_INTERVAL:
+            self._outage_logged_at = now
+            logger.warning("Treating the cache as empty: %s", error)
 
     def decode(self, key: str, data: bytes | None, default: Any = ABSENT) -> Any:
         if data is None:

@@ -1,7 +1,6 @@
 """`get_or_set`: one caller computes a missing value, and the others wait for it."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final
@@ -30,8 +29,6 @@ class Fill:
     wait: float | None
     tags: list[str]
     asynchronous: bool
-    on_outage: Callable[[Unavailable], None]
-    """Raises the error, unless the alias ignores outages."""
 
     def steps(self) -> Steps[Any]:
         if self.ttl == 0:
@@ -55,7 +52,7 @@ class Fill:
         try:
             held = yield Call(lock.aacquire if self.asynchronous else lock.acquire)
         except Unavailable as error:
-            self.on_outage(error)
+            self.entries.on_outage(error)
             return (yield from self._compute())
         if not held and value is not ABSENT:
             return value
@@ -107,5 +104,5 @@ class Fill:
         try:
             return (yield from steps)
         except Unavailable as error:
-            self.on_outage(error)
+            self.entries.on_outage(error)
             return fallback

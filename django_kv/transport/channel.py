@@ -60,25 +60,30 @@ class Channel:
         if not self._queued or self._connecting:
             return
         connection = self._connection
-        if connection is not None and not self._sent:
-            self._last_progress = self._loop.time()
-            if connection.generation != self._pool.generation or connection.is_broken():
-                self._detach()
-                connection.close()
-                connection = None
         if connection is None:
             self._acquire()
             return
+        retired = connection.generation != self._pool.generation
+        if not self._sent:
+            self._last_progress = self._loop.time()
+            if retired or connection.is_broken():
+                self._abort(ConnectionResetError())
+                return
+        elif retired:
+            return  # `_on_readable` comes back here after the last reply.
         payload = b"".join(self._payloads)
+        try:
+            sent = 0 if self._unsent else connection.write(payload)
+        except OSError as error:
+            # No byte went out, so these requests can wait for the next connection. The replies to
+            # earlier ones may yet be read, up to the end of the stream.
+            if not self._sent:
+                self._abort(error)
+            return
         self._sent.extend(self._queued)
         self._payloads, self._queued = [], []
         if self._timer is None:
             self._timer = self._loop.call_later(self._timeout, self._check_progress)
-        try:
-            sent = 0 if self._unsent else connection.write(payload)
-        except OSError as error:
-            self._abort(error)
-            return
         if sent < len(payload):
             self._unsent.append(memoryview(payload)[sent:])
             self._loop.add_writer(connection.socket.fileno(), self._on_writable, connection)
@@ -151,11 +156,15 @@ class Channel:
                         future.set_result(reply)
         except (OSError, ProtocolError) as error:
             self._abort(error)
+        if self._queued and not sent:
+            self._loop.call_soon(self._flush)
 
     def _check_progress(self) -> None:
         """One timer serves all requests: it fires rarely, and looks at when data last moved."""
         self._timer = None
-        if self._sent:
+        if self._sent and self._connection is not None:
+            if self._connection.poll(0):  # The loop was held up, not the server.
+                self._last_progress = self._loop.time()
             left = self._last_progress + self._timeout - self._loop.time()
             if left > 0:
                 self._timer = self._loop.call_later(left, self._check_progress)
@@ -166,6 +175,7 @@ class Channel:
         if connection := self._detach():
             self._fail(list(self._sent), self._pool.failure(connection, error))
             self._sent.clear()
+            self._loop.call_soon(self._flush)
 
     def _fail(self, waiters: list[Waiter], error: BaseException) -> None:
         for future, _ in waiters:

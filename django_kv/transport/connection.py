@@ -58,7 +58,9 @@ class Connection:
         return size
 
     def is_broken(self) -> bool:
-        """Whether the server has hung up on this idle connection, or spoken out of turn."""
+        """Whether the server has hung up on this idle connection, unnoticed."""
+        if self.is_unix:
+            return False  # The next write will say so. Over TCP it would seem to succeed.
         try:
             return bool(self.poll(0)) and self.fill() > 0
         except OSError:

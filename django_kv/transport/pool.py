@@ -44,8 +44,7 @@ class Pool:
         try:
             while True:
                 connection = self._idle.pop()
-                # Writing to a Unix socket reveals a hang-up; over TCP it would seem to succeed.
-                if connection.is_unix or not connection.is_broken():
+                if not connection.is_broken():
                     return connection
                 connection.close()
         except IndexError:
@@ -96,8 +95,7 @@ class Pool:
 
     def exchange(self, payload: bytes, count: int, block: float) -> Any:
         """Send `payload`, and return its reply, or the list of `count` replies if that is not 0."""
-        idle = self.take_idle()
-        connection = idle or self.open()
+        connection = self.take_idle() or self.open()
         timeout = min(self.timeout + block, MAX_TIMEOUT) if block else self.timeout
         sent = -1
         try:
@@ -109,8 +107,9 @@ class Pool:
             )
         except (BrokenPipeError, ConnectionResetError) as error:
             failure = self.failure(connection, error)
-            if sent >= 0 or not idle:
+            if sent >= 0:
                 raise failure from None
+            # The server had hung up before any byte went out.
             return self.exchange(payload, count, block)
         except (OSError, ProtocolError) as error:
             raise self.failure(connection, error) from None

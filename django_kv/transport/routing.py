@@ -4,13 +4,13 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Sequence
 from functools import partial
-from importlib import import_module
 from typing import Any, TypeVar
 
 from django_kv.conf import Config
 from django_kv.exceptions import KVError, Unavailable
 from django_kv.location import Address
 from django_kv.transport.connection import Connection, Unresponsive, connect
+from django_kv.transport.embedded import ensure_running
 from django_kv.transport.node import Node
 from django_kv.transport.operations import Batch, Command
 from django_kv.transport.pool import Disconnected
@@ -107,8 +107,7 @@ class PrimaryRouter(Router):
 
 class EmbeddedRouter(PrimaryRouter):
     def socket_path(self) -> str:
-        launcher: Any = import_module("django_kv.transport.embedded")
-        return launcher.ensure_running(self.config)  # type: ignore[no-any-return]
+        return ensure_running(self.config)
 
     def connect_primary(self) -> Connection:
         path = self.socket_path()

@@ -1,0 +1,171 @@
+"""System checks. Only `check --deploy` connects to anything, and never to an embedded server."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import combinations
+from typing import Any
+
+from django.conf import settings
+from django.core.cache import caches
+from django.core.checks import CheckMessage, Error, Tags, Warning, register
+from django.core.exceptions import ImproperlyConfigured
+
+from django_kv.conf import Config, get_config, kv_aliases
+from django_kv.exceptions import KVError
+from django_kv.location import parse_location
+from django_kv.transport import Command, Primaries, Steps, get_client
+from django_kv.transport.embedded import directory
+from django_kv.transport.embedded.directives import project_directives
+
+FLUSHING_BACKENDS = ("django.core.cache.backends.redis.RedisCache", "django_redis.cache.RedisCache")
+
+
+@register(Tags.caches)
+def check_settings(**kwargs: Any) -> list[CheckMessage]:
+    messages = [message for alias in kv_aliases() for message in _check_alias(alias)]
+    configs = _valid_configs()
+    for pair in combinations(configs.items(), 2):
+        messages += _check_pair(*pair[0], *pair[1])
+    for alias, config in configs.items():
+        messages += _check_flushing_neighbours(alias, config)
+    return messages
+
+
+@register(Tags.caches, deploy=True)
+def check_deployment(**kwargs: Any) -> list[CheckMessage]:
+    messages: list[CheckMessage] = []
+    for alias, config in _valid_configs().items():
+        if config.location.kind == "embedded":
+            if not config.dir:
+                problem = "The embedded server needs OPTIONS['DIR'] in production."
+                hint = "Name a path that survives deploys, such as /var/lib/myproject/kv."
+                messages.append(Error(problem, hint, _place(alias), "django_kv.E003"))
+            continue
+        try:
+            policies = get_client(alias).run(_risky_policies())
+        except KVError as error:
+            problem = f"The server's eviction policy could not be checked. {error}"
+            messages.append(Warning(problem, obj=_place(alias), id="django_kv.W005"))
+            continue
+        messages += [
+            Warning(
+                f"When its memory is full, {config.location} can drop locks, rate limits and "
+                f"sessions, because its maxmemory-policy is {policy}.",
+                "Keep those on a server whose policy is noeviction. "
+                "If this alias holds only cache entries, silence this check.",
+                _place(alias),
+                "django_kv.W004",
+            )
+            for policy in sorted(policies)
+        ]
+    return messages
+
+
+def _place(alias: str) -> str:
+    return f"CACHES[{alias!r}]"
+
+
+def _valid_configs() -> dict[str, Config]:
+    configs = {}
+    for alias in kv_aliases():
+        with suppress(ImproperlyConfigured):
+            configs[alias] = get_config(alias)
+    return configs
+
+
+def _check_alias(alias: str) -> Iterator[CheckMessage]:
+    try:
+        backend: Any = caches[alias]
+        config = backend.client.config
+        if config.location.kind != "embedded":
+            return
+        try:
+            directory(config)
+        except ImproperlyConfigured as error:
+            if config.dir:
+                raise
+            # Not an error, so that collectstatic runs in an image's build.
+            yield Warning(str(error), obj=_place(alias), id="django_kv.W001")
+        else:
+            project_directives(config)
+    except ImproperlyConfigured as error:
+        yield Error(str(error), obj=_place(alias), id="django_kv.E001")
+
+
+def _servers(config: Config) -> set[object]:
+    """Two aliases share a server if these sets meet."""
+    location = config.location
+    if location.kind != "embedded":
+        return {(_canonical(address), location.service) for address in location.addresses}
+    try:
+        return {directory(config).resolve()}
+    except ImproperlyConfigured:
+        return {config.dir}
+
+
+def _canonical(address: Any) -> object:
+    if isinstance(address, str):
+        return address
+    host, port = address
+    return "localhost" if host in ("127.0.0.1", "::1") else host.lower(), port
+
+
+def _check_pair(alias: str, config: Config, other: str, peer: Config) -> Iterator[CheckMessage]:
+    if _servers(config).isdisjoint(_servers(peer)):
+        return
+    if config.location.db == peer.location.db and config.keys.overlaps(peer.keys):
+        yield Warning(
+            f"Its keys overlap those of {_place(other)}, so clear() on one empties the other.",
+            "Give each alias a KEY_PREFIX of its own.",
+            _place(alias),
+            "django_kv.W002",
+        )
+    ours, theirs = _directives(config), _directives(peer)
+    for name in sorted(ours.keys() & theirs.keys()):
+        if ours[name] != theirs[name]:
+            yield Error(
+                f"It shares a server with {_place(other)}, but the two give "
+                f"OPTIONS['SERVER'][{name!r}] different values.",
+                "Set it in one alias only, or give each alias an OPTIONS['DIR'] of its own.",
+                _place(alias),
+                "django_kv.E002",
+            )
+
+
+def _directives(config: Config) -> dict[str, str]:
+    return {name.lower(): str(value) for name, value in (config.server or {}).items()}
+
+
+def _check_flushing_neighbours(alias: str, config: Config) -> Iterator[CheckMessage]:
+    for other, params in settings.CACHES.items():
+        if params.get("BACKEND") not in FLUSHING_BACKENDS or not params.get("LOCATION"):
+            continue
+        try:
+            peer = Config(parse_location(params["LOCATION"]), config.keys)
+        except ImproperlyConfigured:
+            continue
+        if peer.location.db == config.location.db and _servers(peer) & _servers(config):
+            yield Warning(
+                f"It shares a database with {_place(other)}, whose clear() flushes all of it, "
+                "locks and sessions included.",
+                "Move that alias to another database, or to django_kv.cache.KVCache.",
+                _place(alias),
+                "django_kv.W003",
+            )
+
+
+def _risky_policies() -> Steps[set[str]]:
+    policies = set()
+    for node in (yield Primaries()):
+        # INFO, because hosted services withhold CONFIG.
+        reply = yield Command("INFO", node=node, idempotent=True)
+        info = dict(line.split(":", 1) for line in reply.decode().splitlines() if ":" in line)
+        policy = info.get("maxmemory_policy", "noeviction")
+        if policy == "noeviction" or info.get("maxmemory") == "0":
+            continue
+        if "kvserver_version" in info:
+            limits = yield Command("CONFIG", "GET", "maxmemory-evict-only", node=node)
+            if any(limits.values()):
+                continue
+        policies.add(policy)
+    return policies

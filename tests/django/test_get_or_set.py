@@ -1,0 +1,137 @@
+"""Stampede protection and `@cached`."""
+
+import asyncio
+import multiprocessing
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import pytest
+from django.contrib.auth.models import User
+from django.core.cache import caches
+
+from django_kv.cache import cached, stampede
+from support.servers import wait_until
+
+fork = multiprocessing.get_context("fork")
+
+
+def slowly_count():
+    time.sleep(0.1)
+    return caches["default"].incr("computed", create=True)
+
+
+def test_processes_that_miss_together_compute_once(kv_client):
+    cache, start, results = caches["default"], fork.Barrier(4), fork.Queue()
+
+    def work():
+        start.wait()
+        results.put(cache.get_or_set("k", slowly_count))
+
+    workers = [fork.Process(target=work) for _ in range(4)]
+    for worker in workers:
+        worker.start()
+    assert [results.get(timeout=60) for _ in workers] == [1] * 4
+    for worker in workers:
+        worker.join()
+
+
+async def test_tasks_that_miss_together_compute_once_even_if_it_is_none(kv_client):
+    calls = []
+
+    async def compute():
+        calls.append(await asyncio.sleep(0.05))
+
+    cache = caches["default"]
+    assert await asyncio.gather(*(cache.aget_or_set("k", compute) for _ in range(8))) == [None] * 8
+    assert len(calls) == 1
+
+
+def test_another_caller_takes_over_when_the_one_computing_dies(kv_client, monkeypatch):
+    monkeypatch.setattr(stampede, "LOCK_TTL", 0.3)
+    cache, computing = caches["default"], fork.Event()
+    doomed = fork.Process(
+        target=cache.get_or_set, args=("k", lambda: computing.set() or time.sleep(60))
+    )
+    doomed.start()
+    assert computing.wait(60)
+    doomed.kill()
+    doomed.join()
+    assert cache.get_or_set("k", lambda: "mine", wait=None) == "mine"
+
+
+def test_a_failed_computation_stores_nothing_and_holds_up_nobody(cache):
+    with pytest.raises(ZeroDivisionError):
+        cache.get_or_set("k", lambda: 1 / 0)
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(caches["default"].get_or_set, "k", lambda: 2, wait=None).result() == 2
+
+
+def test_a_value_set_during_the_computation_wins(cache):
+    def compute():
+        caches["default"].set("k", "newer")
+        return "older"
+
+    assert (cache.get_or_set("k", compute), cache.get("k")) == ("newer", "newer")
+
+
+def test_a_stale_value_is_served_while_one_caller_refreshes(cache):
+    refreshing, finish = threading.Event(), threading.Event()
+
+    def refresh():
+        refreshing.set()
+        finish.wait(60)
+        return "new"
+
+    assert cache.get_or_set("k", lambda: "old", 0.01, stale=100) == "old"
+    wait_until(lambda: cache.ttl("k") <= 100)
+    with ThreadPoolExecutor() as pool:
+        refresher = pool.submit(caches["default"].get_or_set, "k", refresh, 100, stale=100)
+        assert refreshing.wait(60)
+        assert cache.get_or_set("k", pytest.fail, 100, stale=100) == "old"
+        finish.set()
+        assert refresher.result() == "new"
+    assert cache.get_or_set("k", pytest.fail, 100, stale=100) == "new"
+
+
+def test_a_caller_that_has_waited_enough_computes_for_itself(cache):
+    with ThreadPoolExecutor() as pool, caches["default"].lock("get_or_set::1:k"):
+        assert pool.submit(caches["default"].get_or_set, "k", lambda: 1, wait=0.05).result() == 1
+
+
+@dataclass
+class Point:
+    x: int
+
+
+def test_cached_tells_calls_apart_by_their_arguments(kv_client):
+    calls = []
+
+    @cached
+    def number(value, flag=False):
+        calls.append(value)
+        return len(calls)
+
+    distinct = [1, "1", 1.0, True, None, [1], (1,), {1: 2}, {1}, Point(1), User(pk=1), User(pk=2)]
+    assert [number(value) for value in distinct] == list(range(1, 13))
+    assert [number(flag=False, value=value) for value in distinct] == list(range(1, 13))
+    assert number({"a": 1, "b": 2}) == number({"b": 2, "a": 1})
+    assert number.invalidate(1)
+    assert number(1) == 14
+    for opaque in object(), User():
+        with pytest.raises(TypeError, match="give it a key="):
+            number(opaque)
+
+
+async def test_cached_coroutines_with_templates(kv_client):
+    @cached(60, key="name:{user.pk}", tags=["user:{user.pk}"])
+    async def name(user):
+        return user.username
+
+    cache = caches["default"]
+    assert await name(User(pk=7, username="old")) == "old"
+    assert await name(User(pk=7, username="new")) == await cache.aget("name:7") == "old"
+    await cache.ainvalidate_tags("user:7")
+    assert await name(User(pk=7, username="new")) == "new"
+    assert await name.ainvalidate(User(pk=7))
