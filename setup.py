@@ -14,34 +14,18 @@ from glob import glob
 from setuptools import setup
 from setuptools.command.build_ext import build_ext
 
-COMPILED = """
-    kvserver/resp/*.py
-    kvserver/config/settings.py
-    kvserver/values/*.py
-    kvserver/store/*.py
-    kvserver/engine/admission.py
-    kvserver/engine/blocking.py
-    kvserver/engine/changes.py
-    kvserver/engine/client.py
-    kvserver/engine/command.py
-    kvserver/engine/effects.py
-    kvserver/engine/engine.py
-    kvserver/engine/gates.py
-    kvserver/engine/keyspec.py
-    kvserver/engine/monitor.py
-    kvserver/engine/pubsub.py
-    kvserver/engine/slowlog.py
-    kvserver/engine/stats.py
-    kvserver/engine/tracking.py
-    kvserver/engine/transactions.py
-    kvserver/commands/expiry.py
-    kvserver/commands/keys.py
-    kvserver/commands/scanning.py
-    kvserver/commands/strings.py
-    kvserver/net/connection.py
-    kvserver/net/connections.py
-    kvserver/net/limits.py
-"""
+COMPILED = {
+    "resp": "*",
+    "config": "settings",
+    "values": "*",
+    "store": "*",
+    "engine": """admission blocking changes client command effects engine gates keyspec monitor
+        pubsub slowlog stats tracking transactions""",
+    "commands": """bitmaps elements expiry geo_search hashes hyperloglog keys list_pops lists
+        scanning sets sort sorted_algebra sorted_pops sorted_ranges sorted_sets stream_reads
+        streams strings""",
+    "net": "connection connections limits",
+}
 
 
 def can_compile() -> bool:
@@ -63,8 +47,13 @@ def extensions() -> list:
         return []
     from mypyc.build import mypycify
 
-    paths = [path for pattern in COMPILED.split() for path in sorted(glob(pattern))]
-    modules = [path for path in paths if not path.endswith("__init__.py")]
+    modules = [
+        path
+        for package, names in COMPILED.items()
+        for name in names.split()
+        for path in sorted(glob(f"kvserver/{package}/{name}.py"))
+        if not path.endswith("__init__.py")
+    ]
     # The build's environment holds none of the run-time libraries, and `make lint` checks types.
     options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
     return mypycify(

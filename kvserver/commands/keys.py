@@ -115,8 +115,9 @@ def _rename(db: Database, key: bytes, new_key: bytes, replace: bool) -> bool:
 
 
 def _transfer(db: Database, key: bytes, new_db: Database, new_key: bytes) -> None:
-    deadline = db.deadline(key)
-    new_db.set(new_key, db.take(key), deadline)
+    deadline, usage = db.deadline(key), db.usage(key)
+    new_db.set_afresh(new_key, db.take(key), deadline)
+    new_db.set_usage(new_key, usage)
 
 
 @command(
@@ -155,7 +156,8 @@ def copy(client: Client, args: list[bytes]) -> Reply:
     value = db.lookup(key)
     if value is None or not (new_db.lookup(new_key) is None or replace):
         return 0
-    new_db.set(new_key, value if isinstance(value, bytes) else value.copy(), db.deadline(key))
+    twin = value if isinstance(value, bytes) else value.copy()
+    new_db.set_afresh(new_key, twin, db.deadline(key))
     new_db.changed(new_key, COPY_TO)
     return 1
 

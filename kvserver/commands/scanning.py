@@ -15,10 +15,10 @@ command: Final = Family("generic", acl="keyspace")
 
 
 def to_cursor(arg: bytes) -> int:
-    digits = arg[1:] if arg[:1] in (b"+", b"-") else arg
+    digits = arg.removeprefix(b"+")
     if not digits.isdigit() or len(digits) > 20 or int(digits) >= 2**64:
         raise CommandError("ERR invalid cursor")
-    return int(arg) % 2**64
+    return int(digits)
 
 
 class ScanOptions:

@@ -71,7 +71,7 @@ def _check_modes(new: TrackingOptions, old: TrackingOptions | None) -> None:
     if new.broadcast and (new.opt_in or new.opt_out):
         raise CommandError("ERR OPTIN and OPTOUT are not compatible with BCAST")
     if new.opt_in and new.opt_out:
-        raise CommandError("ERR You can't use both OPTIN and OPTOUT")
+        raise CommandError("ERR You can't specify both OPTIN mode and OPTOUT mode")
     if old is not None and ((new.opt_in and old.opt_out) or (new.opt_out and old.opt_in)):
         raise _cannot_switch("OPTIN/OPTOUT mode")
 

@@ -107,6 +107,16 @@ class Database:
         if deadline != KEEP_DEADLINE:
             self._set_deadline(slot, deadline)
 
+    def set_afresh(self, key: bytes, value: bytes | Value, deadline: int) -> None:
+        """Like `set`, but what replaces a key is a new key, with no history of use."""
+        slot = self.table.index.find(key)
+        if slot >= 0:
+            self._remove(slot, True)
+        self.set(key, value, deadline)
+
+    def set_usage(self, key: bytes, usage: int) -> None:
+        self.table.usage[self.table.index.slots[key]] = usage
+
     def set_deadline(self, key: bytes, deadline: int) -> None:
         """Set, or with 0 clear, the deadline of a key that was just looked up."""
         self._set_deadline(self.table.index.slots[key], deadline)

@@ -1,0 +1,46 @@
+# .venv holds the project in editable form, uncompiled. .venv-compiled holds a real install.
+PYTHON ?= python3
+COMPILED_PYTHON ?= $(PYTHON)
+SOURCES := $(shell find kvserver django_kv -type f -not -name '*.pyc')
+
+.PHONY: demo test test-compiled test-ecosystem lint docs bench clean
+
+demo: .venv/.ready
+	.venv/bin/python manage.py demo
+
+test: .venv/.ready
+	.venv/bin/pytest -n auto $(ARGS)
+
+test-compiled: .venv-compiled/.ready
+	.venv-compiled/bin/pytest -n auto $(ARGS)
+
+test-ecosystem: .venv/.ready
+	.venv/bin/pip install --quiet --group ecosystem
+	.venv/bin/pytest -n auto -m ecosystem $(ARGS)
+
+lint: .venv/.ready
+	.venv/bin/pip install --quiet --group lint
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+bench: .venv-compiled/.ready
+	.venv-compiled/bin/pip install --quiet --group bench
+	.venv-compiled/bin/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf .venv .venv-compiled build *.egg-info
+
+.venv/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet 'pip>=25.1'
+	.venv/bin/pip install --quiet --editable . --group test
+	touch $@
+
+.venv-compiled/.ready: pyproject.toml setup.py $(SOURCES)
+	$(COMPILED_PYTHON) -m venv .venv-compiled
+	.venv-compiled/bin/pip install --quiet 'pip>=25.1'
+	rm -rf build
+	KVSERVER_COMPILE=1 .venv-compiled/bin/pip install --quiet . --group test
+	touch $@

@@ -1,0 +1,124 @@
+import pytest
+
+from support.servers import NO_PERSISTENCE, wait_until
+
+LIMIT = 2 * 2**20
+VALUE = b"x" * 1000
+OOM = "OOM command not allowed when used memory > 'maxmemory'."
+
+
+@pytest.fixture
+def limited(start_server):
+    def start(policy, *flags):
+        limits = ("--maxmemory", LIMIT, "--maxmemory-policy", policy)
+        return start_server(*NO_PERSISTENCE, *limits, *flags).connect()
+
+    return start
+
+
+def fill(kv, prefix, count, *options):
+    return kv.pipeline(("SET", f"{prefix}{number}", VALUE, *options) for number in range(count))
+
+
+def count(kv, prefix):
+    return len(kv("KEYS", f"{prefix}*"))
+
+
+def used_memory(kv):
+    return int(kv.info("memory")["used_memory"])
+
+
+def test_noeviction_refuses_growth_but_not_reads_or_deletes(limited):
+    kv = limited("noeviction")
+    replies = fill(kv, "k", 3000)
+    assert replies[-1] == OOM
+    assert kv("DBSIZE") == replies.count(b"OK")
+    assert kv("GET", "k0") == VALUE
+    assert kv("DEL", "k0", "k1", "k2") == 3
+    assert kv("SET", "k0", VALUE) == b"OK"
+
+
+@pytest.mark.parametrize("order", ["lru", "lfu", "random"])
+def test_allkeys_policies_keep_memory_at_the_limit(limited, order):
+    kv = limited(f"allkeys-{order}")
+    assert set(fill(kv, "k", 5000)) == {b"OK"}
+    assert LIMIT * 0.99 < used_memory(kv) <= LIMIT
+    assert int(kv.info("stats")["evicted_keys"]) == 5000 - kv("DBSIZE")
+
+
+@pytest.mark.parametrize("order", ["lru", "lfu", "random", "ttl"])
+def test_volatile_policies_take_only_keys_with_a_deadline(limited, order):
+    kv = limited(f"volatile-{order}")
+    fill(kv, "kept", 500, "EX", 1000)
+    kv.pipeline(("PERSIST", f"kept{number}") for number in range(500))
+    assert set(fill(kv, "volatile", 4000, "EX", 1000)) == {b"OK"}
+    assert count(kv, "kept") == 500
+    assert fill(kv, "more", 3000)[-1] == OOM
+    assert count(kv, "volatile") == 0
+
+
+@pytest.mark.parametrize("order", ["lru", "lfu"])
+def test_keys_in_use_outlive_a_flood(limited, order):
+    kv = limited(f"allkeys-{order}")
+    fill(kv, "hot", 100)
+    for wave in range(30):
+        kv("MGET", *(f"hot{number}" for number in range(100)))
+        fill(kv, f"cold{wave}:", 200)
+    assert count(kv, "hot") >= 95
+
+
+def test_volatile_ttl_takes_the_soonest_to_expire(limited):
+    kv = limited("volatile-ttl")
+    fill(kv, "late", 300, "EX", 100_000)
+    fill(kv, "soon", 5000, "EX", 1000)
+    assert count(kv, "late") >= 295
+
+
+def test_evict_only_spares_every_other_key(limited):
+    kv = limited("allkeys-lru", "--maxmemory-evict-only", "cache:*", ":[0-9]*:*")
+    fill(kv, "lock:", 1500, "EX", 1000)
+    kv("SET", "cache:renamed", VALUE)
+    kv("RENAME", "cache:renamed", "lock:renamed")
+    assert set(fill(kv, "cache:", 3000) + fill(kv, ":1:", 3000)) == {b"OK"}
+    assert count(kv, "lock:") == 1501
+    assert fill(kv, "session:", 1000)[-1] == OOM
+    assert count(kv, "cache:") + count(kv, ":1:") == 0
+
+
+def test_changing_the_rules_applies_to_keys_already_there(limited):
+    kv = limited("noeviction")
+    fill(kv, "a", 800)
+    fill(kv, "b", 800)
+    kv("CONFIG", "SET", "maxmemory-policy", "allkeys-lfu", "maxmemory-evict-only", "b*")
+    kv("CONFIG", "SET", "maxmemory", 1)
+    wait_until(lambda: kv("DBSIZE") == 800)
+    assert count(kv, "a") == 800
+
+
+def test_frequency_and_idle_time_follow_the_policy(limited):
+    kv = limited("allkeys-lfu", "--lfu-log-factor", 0, "--lfu-decay-time", 0)
+    kv("SET", "k", "v")
+    kv("MGET", *["k"] * 20)
+    assert kv("OBJECT", "FREQ", "k") == 25
+    assert kv("OBJECT", "IDLETIME", "k").startswith("ERR An LFU maxmemory policy is selected")
+    kv("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+    assert kv("OBJECT", "FREQ", "k").startswith("ERR An LFU maxmemory policy is not selected")
+    wait_until(lambda: kv("OBJECT", "IDLETIME", "k") >= 1)
+
+
+def test_memory_is_given_back_whatever_removes_a_key(start_server):
+    kv = start_server(*NO_PERSISTENCE).connect()
+    empty = used_memory(kv)
+    for key in ("deleted", "replaced", "expired", "renamed", "emptied", "flushed"):
+        kv("RPUSH", key, *range(3000))
+    kv("APPEND", "text", VALUE)
+    kv("SETRANGE", "text", 50_000, "x")
+    assert used_memory(kv) > empty + 100_000
+    kv("SET", "replaced", "v")
+    kv("PEXPIRE", "expired", 1)
+    kv("RENAME", "renamed", "text")
+    kv("LTRIM", "emptied", 1, 0)
+    kv("MOVE", "flushed", 1)
+    kv("DEL", "deleted", "replaced", "text")
+    kv.pipeline([("SWAPDB", 0, 1), ("FLUSHDB",)])
+    wait_until(lambda: used_memory(kv) == empty)

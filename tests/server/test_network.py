@@ -1,0 +1,178 @@
+import os
+import socket
+import stat
+import subprocess
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from support.servers import NO_PERSISTENCE, wait_until
+from support.wire import Wire, encode
+
+MEGABYTE = b"x" * 2**20
+
+
+def resident_memory(server):
+    return psutil.Process(server.process.pid).memory_info().rss
+
+
+@pytest.mark.parametrize(
+    "request_bytes",
+    [
+        b"PING\r\n",
+        b"\r\n\n  ECHO   hi \n",
+        b'ECHO "a b\\n\\x41\\""\r\n',
+        b"ECHO 'it\\'s'\r\n",
+        b'ECHO a"b c"\r\n',
+        b'ECHO ""\r\n',
+        b'ECHO "open\r\n',
+        b'ECHO "a"b\r\n',
+        b"*0\r\n*-5\r\nPING\r\n",
+        b"*x\r\n",
+        b"*3000000000\r\n",
+        b"*1\r\n+PING\r\n",
+        b"*1\r\n$-1\r\n",
+        b"*1\r\n$04\r\nPING\r\n",
+        b"*1\r\n$536870913\r\n",
+        b"*2\r\n$5\r\nA\r\nB'\r\n$3\r\nc\nd\r\n",
+        pytest.param(b"x" * 70_000, id="long line"),
+        pytest.param(b"*" + b"1" * 70_000, id="long count"),
+    ],
+)
+def test_raw_requests_get_the_reply_that_redis_gives(both, request_bytes):
+    for wire in (both.ours, both.redis):
+        wire.socket.sendall(request_bytes)
+    assert both.ours.read_raw() == both.redis.read_raw()
+
+
+def test_a_protocol_error_closes_after_earlier_replies(kv):
+    kv.socket.sendall(b"PING\r\n*1\r\n:1\r\nSET k v\r\n")
+    assert kv.read() == b"PONG"
+    assert kv.read() == "ERR Protocol error: expected '$', got ':'"
+    assert kv.stream.read() == b""
+
+
+def test_a_long_pipeline_written_before_any_reply_is_read(kv):
+    assert kv.pipeline([("INCR", "n")] * 50_000) == list(range(1, 50_001))
+
+
+def test_commands_sent_just_before_a_hang_up_all_run(connect, kv):
+    sender = connect()
+    sender.socket.sendall(b"INCR n\r\n" * 8000)
+    sender.socket.shutdown(socket.SHUT_WR)
+    wait_until(lambda: kv("GET", "n") == b"8000")
+
+
+def test_a_large_value_goes_both_ways(kv):
+    value = os.urandom(20 * 2**20)
+    kv("SET", "k", value)
+    assert kv("GET", "k") == value
+
+
+def test_a_client_that_does_not_read_neither_stalls_others_nor_fills_memory(start_server):
+    server = start_server(*NO_PERSISTENCE)
+    kv, slow = server.connect(), server.connect()
+    kv("SET", "k", MEGABYTE)
+    before = resident_memory(server)
+    slow.socket.sendall(encode("GET", "k") * 300)
+    assert [kv("PING") for _ in range(400)] == [b"PONG"] * 400
+    assert resident_memory(server) < before + 100 * 2**20
+    assert all(slow.read() == MEGABYTE for _ in range(300))
+
+
+def test_claimed_lengths_allocate_nothing(start_server):
+    server = start_server(*NO_PERSISTENCE)
+    before = resident_memory(server)
+    for _ in range(20):
+        server.connect().socket.sendall(b"*2000000000\r\n$536870912\r\nabc")
+    assert server.connect()("PING") == b"PONG"
+    assert resident_memory(server) < before + 20 * 2**20
+
+
+def test_a_subscriber_over_its_output_limit_is_closed(start_server):
+    server = start_server(*NO_PERSISTENCE, "--client-output-buffer-limit", "pubsub", "4mb", 0, 0)
+    kv, listener = server.connect(), server.connect()
+    listener("SUBSCRIBE", "news")
+    wait_until(lambda: kv("PUBLISH", "news", MEGABYTE) == 0)
+    assert kv.info("stats")["client_output_buffer_limit_disconnections"] == "1"
+
+
+@pytest.mark.parametrize("opening", [b"", encode("MULTI")], ids=["blocked", "in multi"])
+def test_a_client_over_the_query_buffer_limit_is_closed(start_server, opening):
+    server = start_server(*NO_PERSISTENCE, "--client-query-buffer-limit", "2mb")
+    kv, greedy = server.connect(), server.connect()
+    with suppress(ConnectionError):
+        greedy.socket.sendall(opening + encode("BLPOP", "q", 0) + encode("SET", "k", MEGABYTE) * 3)
+    wait_until(lambda: kv.info("stats")["client_query_buffer_limit_disconnections"] == "1")
+    assert kv("EXISTS", "k") == 0
+
+
+def test_limits_before_authentication_are_small(start_server):
+    server = start_server(*NO_PERSISTENCE, "--requirepass", "secret")
+    for request_bytes, what in [(b"*11\r\n", "multibulk"), (b"*1\r\n$16385\r\n", "bulk")]:
+        stranger = server.connect()
+        stranger.socket.sendall(request_bytes)
+        assert stranger.read() == f"ERR Protocol error: unauthenticated {what} length"
+    replies = server.connect().pipeline([("AUTH", "secret"), ("SET", "k", MEGABYTE)])
+    assert replies == [b"OK", b"OK"]
+
+
+def test_maxclients(start_server):
+    server = start_server(*NO_PERSISTENCE)
+    kv = server.connect()
+    kv("CONFIG", "SET", "maxclients", 1)
+    assert server.connect().read() == "ERR max number of clients reached"
+    assert kv("PING") == b"PONG"
+
+
+def test_running_out_of_descriptors_only_delays_new_clients(start_server):
+    server = start_server(*NO_PERSISTENCE)
+    process = psutil.Process(server.process.pid)
+    if not hasattr(process, "rlimit"):
+        pytest.skip("needs prlimit")
+    first = server.connect()
+    first("PING")
+    process.rlimit(psutil.RLIMIT_NOFILE, (40, 40))
+    crowd = [server.connect() for _ in range(50)]
+    wait_until(lambda: "Too many open files" in server.log)
+    assert first("PING") == b"PONG"
+    for wire in crowd[:-1]:
+        wire.close()
+    assert crowd[-1]("PING") == b"PONG"
+
+
+def test_idle_clients_time_out_unless_they_are_waiting(start_server):
+    server = start_server(*NO_PERSISTENCE, "--timeout", 1)
+    blocked, listener, idle = server.connect(), server.connect(), server.connect()
+    blocked.send("BLPOP", "q", 0)
+    listener("SUBSCRIBE", "news")
+    idle("PING")
+    assert idle.stream.read() == b""
+    assert server.connect().pipeline([("RPUSH", "q", "x"), ("PUBLISH", "news", "x")]) == [1, 1]
+    assert blocked.read() == [b"q", b"x"]
+
+
+def test_the_unix_socket_is_private_replaces_a_stale_one_and_is_removed(
+    start_server, tmp_path_factory
+):
+    path = tmp_path_factory.mktemp("socket") / "kv"
+    with socket.socket(socket.AF_UNIX) as stale:
+        stale.bind(str(path))
+    server = start_server(*NO_PERSISTENCE, "--unixsocket", path)
+    assert stat.S_IMODE(path.stat().st_mode) == 0o700
+    rival = start_server(*NO_PERSISTENCE, "--unixsocket", path, wait=False)
+    assert rival.process.wait(30) == 1
+    with Wire(str(path)) as kv:
+        assert kv("PING") == b"PONG"
+    assert server.stop() == 0
+    assert not path.exists()
+
+
+def test_a_taken_port_gives_one_line(start_server, tmp_path):
+    server = start_server(*NO_PERSISTENCE)
+    result = subprocess.run([*server.command, "--dir", tmp_path], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr == (
+        f"kvserver: cannot listen on 127.0.0.1 port {server.port}: Address already in use\n"
+    )
