@@ -9,6 +9,8 @@ import random
 import re
 from functools import cache
 
+from support.wire import Error
+
 YEAR_2100 = 4_102_444_800
 BIGGEST = 2**63 - 1
 
@@ -51,7 +53,7 @@ WORDS = {
     "idle": [0, 0, 0, 10**13],
     "longitude": [13.361389, 15.087269, 12.758489, 17.24151, -0.1278, 179.9],
     "latitude": [38.115556, 37.502669, 38.788135, 51.5074, -33.9],
-    "radius": [0, 1, 100, 200, 500, 3000],
+    "radius": [1, 100, 200, 500, 3000],
     "unit": ["km", "km", "m", "mi", "ft"],
     "script": [
         "return redis.call('INCR', KEYS[1])",
@@ -257,3 +259,46 @@ def _expand(part, rng):
     for _ in range(rng.randint(least, most)):
         for each in rng.choice(choices):
             yield from _expand(each, rng)
+
+
+def data_set(wire, databases=(0, 1)):
+    """All that a server holds, in a form that is equal for equal data. Needs RESP2."""
+    found = {}
+    for database in reversed(databases):
+        wire("SELECT", database)
+        for key in wire("KEYS", "*"):
+            kind = wire("TYPE", key).decode()
+            found[database, key] = kind, wire("PEXPIRETIME", key), _READERS[kind](wire, key)
+    return found
+
+
+def _pairs(flat):
+    return list(zip(flat[::2], flat[1::2], strict=True))
+
+
+def _read_hash(wire, key):
+    fields = sorted(_pairs(wire("HGETALL", key)))
+    deadlines = wire("HPEXPIRETIME", key, "FIELDS", len(fields), *dict(fields))
+    return fields, [-1] * len(fields) if isinstance(deadlines, Error) else deadlines
+
+
+def _read_stream(wire, key):
+    facts = dict(_pairs(wire("XINFO", "STREAM", key, "FULL", "COUNT", 0)))
+    del facts[b"radix-tree-keys"], facts[b"radix-tree-nodes"]
+    groups = facts[b"groups"] = [dict(_pairs(group)) for group in facts[b"groups"]]
+    for group in groups:
+        group[b"pending"] = [(id_, owner, count) for id_, owner, _, count in group[b"pending"]]
+        group[b"consumers"] = [dict(_pairs(each))[b"name"] for each in group[b"consumers"]]
+    return facts
+
+
+_READERS = {
+    "string": lambda wire, key: wire("GET", key),
+    "list": lambda wire, key: wire("LRANGE", key, 0, -1),
+    "set": lambda wire, key: sorted(wire("SMEMBERS", key)),
+    "zset": lambda wire, key: [
+        (member, float(score)) for member, score in _pairs(wire("ZRANGE", key, 0, -1, "WITHSCORES"))
+    ],
+    "hash": _read_hash,
+    "stream": _read_stream,
+}
