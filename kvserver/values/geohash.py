@@ -73,9 +73,12 @@ class Area:
         self.box = box
 
     def search(self, ranking: Ranking, limit: int) -> list[Hit]:
-        """The first `limit` members inside, in order of score."""
+        """Up to `limit` members inside. It starts around the centre, where few are outside."""
         hits: list[Hit] = []
-        for low, high in self._score_ranges():
+        ranges = self._score_ranges()
+        centre = to_score(self.longitude, self.latitude)
+        first = len([high for _, high in ranges if high <= centre])
+        for low, high in ranges[first:] + ranges[:first]:
             start = ranking.count_below_score(float(low), False)
             stop = ranking.count_below_score(float(high), False)
             while start < stop:
