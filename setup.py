@@ -54,8 +54,9 @@ def extensions() -> list:
         for path in sorted(glob(f"kvserver/{package}/{name}.py"))
         if not path.endswith("__init__.py")
     ]
-    # The build's environment holds none of the run-time libraries, and `make lint` checks types.
-    options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
+    # The result must not depend on which libraries are installed. `make lint` checks the types.
+    options = ["--config-file=", "--no-site-packages", "--ignore-missing-imports"]
+    options += ["--follow-imports=silent"]
     return mypycify(
         options + modules, opt_level="2", debug_level="0", multi_file=True, group_name="kvserver"
     )

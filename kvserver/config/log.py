@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from contextlib import suppress
 
 from kvserver.config.settings import IMMUTABLE, Choice, ConfigError, Text
 
@@ -30,13 +31,20 @@ class _Formatter(logging.Formatter):
         return f"{record.process} {moment} {_MARKS.get(record.levelno, '#')} {message}"
 
 
+class _FileHandler(logging.Handler):
+    """Opens the file for each line, so that it can be rotated."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError), open(LOG_FILE.value, "a", errors="backslashreplace") as file:
+            print(self.format(record), file=file)
+
+
 def start_logging() -> None:
     handler: logging.Handler = logging.StreamHandler(sys.stdout)
     if LOG_FILE.value:
-        from logging.handlers import WatchedFileHandler  # slow to import
-
+        handler = _FileHandler()
         try:
-            handler = WatchedFileHandler(LOG_FILE.value, errors="backslashreplace")
+            open(LOG_FILE.value, "a").close()
         except OSError as error:
             raise ConfigError(f"cannot open logfile {LOG_FILE.value}: {error.strerror}") from None
     handler.setFormatter(_Formatter())
