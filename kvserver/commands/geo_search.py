@@ -28,7 +28,7 @@ _PICK: Final = "[ASC|DESC] [COUNT count [ANY]]"
 _DETAILS: Final = "[WITHCOORD] [WITHDIST] [WITHHASH]"
 _RADIUS: Final = f"radius {UNITS} {_DETAILS} {_PICK}"
 _STORE: Final = "[STORE key|STOREDIST key]"
-_ORDER: Final = "Unsorted results come in order of score, which also decides what ANY picks."
+_ORDER: Final = "The order of unsorted results, and so what ANY picks, can differ."
 
 
 class _Search:
