@@ -37,9 +37,9 @@ def project_directives(config: Config) -> Directives:
             if value is not None:
                 directives[name.lower()] = value
     if throwaway_root():
-        # The project's real server may hold the ports and the files that the settings name.
-        directives |= {"save": "", "appendonly": False, "port": 0, "tls-port": 0}
-        for name in "replicaof", "slaveof", "logfile", "pidfile":
+        directives |= {"save": "", "appendonly": False}
+        # These belong to the project's real server.
+        for name in "port", "tls-port", "replicaof", "slaveof", "logfile", "pidfile", "aclfile":
             directives.pop(name, None)
     return directives
 
