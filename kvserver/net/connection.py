@@ -53,13 +53,13 @@ class Connection(Client):
         self._writer = loop.io(self.fd, _WRITE)
 
     def start(self) -> None:
-        self._reader.start(self.on_readable)
+        self._reader.start(self.connections.readable.append, self)
 
     # Input
 
     def on_readable(self) -> None:
         # Requests left from an earlier turn go first, or an end of file would discard them.
-        if not self.has_runnable_input and self._receive():
+        if not (self.has_runnable_input or self.closed) and self._receive():
             self.run_requests()
 
     def run_requests(self) -> None:

@@ -14,26 +14,34 @@ class Connections:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.open: dict[int, Connection] = {}
+        self.readable: list[Connection] = []
         self.runnable: list[Connection] = []
         self.unflushed: list[Connection] = []
         self.invalidated: list[Connection] = []
         loop = gevent.get_hub().loop
-        # The lowest priority puts it after gevent's own callbacks, just before the loop sleeps.
+        # The lowest priority puts each after all other callbacks of its phase, gevent's included.
+        self._after_wake = loop.check(priority=_LOWEST_PRIORITY)
         self._before_sleep = loop.prepare(priority=_LOWEST_PRIORITY)
         self._stay_awake = loop.idle()
 
     def start(self) -> None:
+        self._after_wake.start(self.begin_turn)
         self._before_sleep.start(self.end_turn)
+
+    def begin_turn(self) -> None:
+        # libev reports sockets last first, and clients are served in order of arrival.
+        while self.readable:
+            self.readable.pop().on_readable()
+        if self.runnable:
+            runnable, self.runnable = self.runnable, []
+            for connection in runnable:
+                connection.run_requests()
 
     def end_turn(self) -> None:
         engine = self.engine
         engine.stats.loop_turns += 1
         if engine.blocking.ready:
             engine.serve_blocked()
-        if self.runnable:
-            runnable, self.runnable = self.runnable, []
-            for connection in runnable:
-                connection.run_requests()
         self.flush()
         if self.runnable:
             self._stay_awake.start(self._stay_awake.stop)

@@ -176,3 +176,17 @@ def test_a_taken_port_gives_one_line(start_server, tmp_path):
     assert result.stderr == (
         f"kvserver: cannot listen on 127.0.0.1 port {server.port}: Address already in use\n"
     )
+
+
+def test_requests_that_arrive_in_one_turn_run_in_order_of_arrival(start_server):
+    server = start_server(*NO_PERSISTENCE)
+    wires = [server.connect() for _ in range(5)]
+    for wire in [*wires, server.connect()]:
+        wire("PING")
+    process = psutil.Process(server.process.pid)
+    process.suspend()
+    wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
+    for wire in wires:
+        wire.send("INCR", "n")
+    process.resume()
+    assert [wire.read() for wire in wires] == [1, 2, 3, 4, 5]
