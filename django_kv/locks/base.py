@@ -25,7 +25,7 @@ def current_owner() -> object:
 
 
 def checked_ttl(seconds: float) -> float:
-    if not (isinstance(seconds, int | float) and 0.001 <= seconds <= MAX_TTL):
+    if not (isinstance(seconds, (int, float)) and 0.001 <= seconds <= MAX_TTL):
         raise ValueError(f"A lock's ttl is in seconds, from 0.001 to ten years, not {seconds!r}.")
     return seconds
 
@@ -33,7 +33,7 @@ def checked_ttl(seconds: float) -> float:
 def checked_wait(seconds: float | None) -> float:
     if seconds is None:
         return math.inf
-    if isinstance(seconds, bool) or not (isinstance(seconds, int | float) and seconds >= 0):
+    if isinstance(seconds, bool) or not (isinstance(seconds, (int, float)) and seconds >= 0):
         raise ValueError(f"A lock's wait is 0 or more seconds, or None, not {seconds!r}.")
     return seconds
 

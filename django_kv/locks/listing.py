@@ -41,8 +41,8 @@ def force_release(name: str, token: str | None = None, *, using: str = "default"
 def _scan(client: Client, cursor: str) -> Steps[tuple[str, list[HeldLock]]]:
     cursor, tagged_names = yield from scan_own(client, "lock", cursor)
     keys = [client.keys.own("lock", name) for name in tagged_names]
-    values = yield Batch(Command("GET", key, idempotent=True) for key in keys)
-    ttls = yield Batch(Command("PTTL", key, idempotent=True) for key in keys)
+    values = yield Batch(Command("GET", key, key=key, idempotent=True) for key in keys)
+    ttls = yield Batch(Command("PTTL", key, key=key, idempotent=True) for key in keys)
     locks = []
     for tagged_name, value, ttl in zip(tagged_names, values, ttls, strict=True):
         if value and ttl >= 0 and (held := _VALUE.fullmatch(value.decode(errors="replace"))):
@@ -54,7 +54,7 @@ def _scan(client: Client, cursor: str) -> Steps[tuple[str, list[HeldLock]]]:
 
 def _force_release(lease: LockLease, token: str | None) -> Steps[bool]:
     if token is None:
-        if (value := (yield Command("GET", lease.key, idempotent=True))) is None:
+        if (value := (yield Command("GET", lease.key, key=lease.key, idempotent=True))) is None:
             return False
         token = value.decode().partition(" ")[0]
     lease.token = token

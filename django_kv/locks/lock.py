@@ -139,7 +139,8 @@ class Lock(BaseLock[LockLease]):
         return await client.arun(self._exists(client))
 
     def _exists(self, client: Client) -> Command[bool]:
-        return Command("EXISTS", self._new_lease(client).key, decode=bool, idempotent=True)
+        key = self._new_lease(client).key
+        return Command("EXISTS", key, key=key, decode=bool, idempotent=True)
 
     def _new_lease(self, client: Client) -> LockLease:
         if self._handed_token is None:

@@ -9,12 +9,12 @@ for i = 3, #ARGV, 2 do
   if ends <= now then
     ends, used = now + period, 0
   end
-  report(limit - used, used + cost > limit and ends - now or 0, ends - now)
+  report(limit, limit - used, used + cost > limit and ends - now or 0, ends - now)
   life = math.max(life, ends - now)
   state = state .. string.format('%d %d ', ends, used + cost)
 end
 
-if charge then
+if charges() then
   redis.call('SET', key, state, 'PXAT', string.format('%d', now + life))
 end
-return reply
+return decision()

@@ -15,19 +15,17 @@ for i = 3, #ARGV, 2 do
   local rest = ends - now
   local left = limit - current - math.ceil(last * math.min(rest, period) / period)
   local wait = 0
-  if cost > limit then
-    wait = period
-  elseif cost > limit - current then
+  if cost > limit - current then
     wait = rest + period - math.floor((limit - cost) * period / current)
   elseif cost > left then
     wait = math.max(rest - math.floor((limit - current - cost) * period / last), 1)
   end
-  report(left, wait, (current > 0 or hit and wait == 0) and rest + period or rest)
+  report(limit, left, wait, (current > 0 or hit and wait == 0) and rest + period or rest)
   life = math.max(life, rest + period)
   state = state .. string.format('%d %d %d ', ends, last, current + cost)
 end
 
-if charge then
+if charges() then
   redis.call('SET', key, state, 'PXAT', string.format('%d', now + life))
 end
-return reply
+return decision()

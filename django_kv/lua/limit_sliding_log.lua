@@ -27,9 +27,7 @@ for i = 3, #ARGV, 2 do
     first_at, before, after = parse(hits_after(start, '1')[1])
   end
   local left, wait = limit - (total - before), 0
-  if cost > limit then
-    wait = period
-  elseif cost > left then
+  if cost > left and cost <= limit then
     -- There is room once the hit that brought the total to `needed` has left the window.
     local needed = total + cost - limit
     if after < needed then
@@ -40,12 +38,12 @@ for i = 3, #ARGV, 2 do
     end
     wait = first_at - start
   end
-  local reset = hit and wait == 0 and period or math.max(newest_at - start, 0)
-  report(left, math.ceil(wait / 1000), math.ceil(reset / 1000))
+  local reset = hit and cost <= left and period or math.max(newest_at - start, 0)
+  report(limit, left, math.ceil(wait / 1000), math.ceil(reset / 1000))
 end
 
 -- Here `start` is that of the longest period.
-if charge then
+if charges() then
   -- Times must rise even if the clock steps back, or the log would lose its order.
   local at = math.max(now_us, newest_at + 1)
   local score = string.format('%d', at)
@@ -55,4 +53,4 @@ if charge then
     redis.call('ZREMRANGEBYSCORE', key, '-inf', string.format('%d', start))
   end
 end
-return reply
+return decision()

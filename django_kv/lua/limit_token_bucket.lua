@@ -10,12 +10,12 @@ for i = 3, #ARGV, 2 do
   local interval = period / math.max(limit, 1)
   local wait = math.max(math.ceil((cost - tokens) * interval), 0)
   local refilled = math.ceil((limit - tokens + (hit and wait == 0 and cost or 0)) * interval)
-  report(tokens, wait, refilled)
+  report(limit, math.floor(tokens), wait, refilled)
   life = math.max(life, refilled)
   state = state .. string.format('%d %.17g ', now, tokens - cost)
 end
 
-if charge then
+if charges() then
   redis.call('SET', key, state, 'PXAT', string.format('%d', now + life))
 end
-return reply
+return decision()

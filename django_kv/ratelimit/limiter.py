@@ -52,10 +52,10 @@ def digest(text: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _compile(rate: str) -> tuple[str, tuple[int, ...], tuple[bytes, ...]]:
+def _compile(rate: str) -> tuple[str, tuple[bytes, ...]]:
     rates = parse_rates(rate)
     arguments = tuple(b"%d" % number for each in rates for number in each)
-    return ";".join(map(str, rates)), tuple(each.limit for each in rates), arguments
+    return ";".join(map(str, rates)), arguments
 
 
 class RateLimiter:
@@ -69,7 +69,7 @@ class RateLimiter:
         group: str = "",
         using: str = "default",
     ) -> None:
-        self.rate, self._limits, self._arguments = _compile(rate)
+        self.rate, self._arguments = _compile(rate)
         self.algorithm = checked_algorithm(algorithm)
         self.group = group
         self.using = using
@@ -100,11 +100,11 @@ class RateLimiter:
     def reset(self, key: str | int) -> None:
         """Give `key` its whole allowance back."""
         client = get_client(self.using)
-        client.run(Command("DEL", self._stored_key(client, key)))
+        client.run(self._reset(client, key))
 
     async def areset(self, key: str | int) -> None:
         client = get_client(self.using)
-        await client.arun(Command("DEL", self._stored_key(client, key)))
+        await client.arun(self._reset(client, key))
 
     def peek_command(self, client: Client, key: str | int, cost: int = 1) -> Command[Decision]:
         return self._command(self._script, self._stored_key(client, key), cost, charge=False)
@@ -115,14 +115,18 @@ class RateLimiter:
             decision: Decision = yield self._command(self._script, stored, cost, charge=cost != 0)
         except ReplyError as error:
             # With memory full, known keys go on being counted: their size is bounded.
-            if error.code != "OOM" or not (yield Command("EXISTS", stored, idempotent=True)):
+            if error.code != "OOM" or not (yield Command("EXISTS", stored, key=stored)):
                 raise
             script = _SCRIPTS_FOR_FULL_MEMORY[self.algorithm]
             decision = yield self._command(script, stored, cost, charge=True)
         return decision
 
+    def _reset(self, client: Client, key: str | int) -> Command[int]:
+        stored = self._stored_key(client, key)
+        return Command("DEL", stored, key=stored)
+
     def _stored_key(self, client: Client, key: str | int) -> str:
-        if not isinstance(key, str | int):
+        if not isinstance(key, (str, int)):
             raise TypeError(f"A limiter's key must be a string or an integer, not {key!r}.")
         text = str(key)
         if len(text) > LONGEST_KEY or not text.isprintable():
@@ -130,27 +134,13 @@ class RateLimiter:
         return client.keys.own("limit", self._start + text)
 
     def _command(self, script: Script, stored: str, cost: int, charge: bool) -> Command[Decision]:
-        return script(
-            (stored,),
-            (checked_cost(cost), b"hit" if charge else b"peek", *self._arguments),
-            decode=lambda reply: self._decide(reply, cost, charge),
-            idempotent=not charge,
-        )
+        arguments = checked_cost(cost), b"hit" if charge else b"peek", *self._arguments
+        return script((stored,), arguments, decode=_decision, idempotent=not charge)
 
-    def _decide(self, reply: bytes, cost: int, charge: bool) -> Decision:
-        numbers = map(int, reply.split())
-        # The tightest rate has the longest wait, then the least left, then the latest reset.
-        wait, short, reset, limit = max(
-            [
-                (math.inf if cost > limit else wait, -left, reset, limit)
-                for limit, left, wait, reset in zip(
-                    self._limits, numbers, numbers, numbers, strict=False
-                )
-            ]
-        )
-        remaining = max(-short - cost if charge and not wait else -short, 0)
-        reset_after = reset / 1000 if remaining < limit else 0.0
-        return Decision(not wait, limit, remaining, wait / 1000, reset_after)
+
+def _decision(reply: bytes) -> Decision:
+    limit, remaining, wait, reset = reply.split()
+    return Decision(wait == b"0", int(limit), int(remaining), float(wait) / 1000, int(reset) / 1000)
 
 
 def checked_algorithm(name: Algorithm) -> Algorithm:
@@ -162,4 +152,4 @@ def checked_algorithm(name: Algorithm) -> Algorithm:
 def checked_cost(cost: int) -> int:
     if not isinstance(cost, int) or cost < 0:
         raise ValueError(f"The cost must be a whole number from 0 up, not {cost!r}.")
-    return min(int(cost), MAX_LIMIT + 1)
+    return int(cost) if cost <= MAX_LIMIT else MAX_LIMIT + 1

@@ -7,6 +7,7 @@ from http import HTTPMethod
 from typing import Any, NamedTuple, cast
 
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.views import View
 
 from django_kv.decorating import (
     Arguments,
@@ -20,6 +21,7 @@ from django_kv.decorating import (
     wrap,
 )
 from django_kv.exceptions import ReplyError, Unavailable
+from django_kv.project import setting
 from django_kv.ratelimit.keys import KeyFunction, key_function, reads_user
 from django_kv.ratelimit.limiter import (
     Algorithm,
@@ -94,12 +96,14 @@ class ratelimit:
         if isinstance(target, type):
             return cast(F, decorate_class(target, self))
 
+        view_name = _view_namer(target)
+
         def call(args: Arguments, kwargs: Keywords) -> Any:
-            refusal = self.screen(_request(target, args, kwargs), _view_name(target, args))
+            refusal = self.screen(_request(target, args, kwargs), view_name(args))
             return target(*args, **kwargs) if refusal is None else refusal
 
         async def acall(args: Arguments, kwargs: Keywords) -> Any:
-            refusal = await self.ascreen(_request(target, args, kwargs), _view_name(target, args))
+            refusal = await self.ascreen(_request(target, args, kwargs), view_name(args))
             return await target(*args, **kwargs) if refusal is None else refusal
 
         return wrap(target, call, acall)
@@ -157,7 +161,8 @@ class ratelimit:
         return decision
 
     def _covers(self, request: HttpRequest) -> bool:
-        return self.methods is None or request.method in self.methods
+        applies = self.methods is None or request.method in self.methods
+        return applies and setting("KV_RATELIMIT_ENABLED", True)
 
     def _charge(self, request: HttpRequest, group: str) -> Charge | None:
         rate = self.rate(request) if callable(self.rate) else self.rate
@@ -201,11 +206,16 @@ def _request(view: Function, args: Arguments, kwargs: Keywords) -> HttpRequest:
     return request
 
 
-def _view_name(view: Function, args: Arguments) -> str:
-    """A name that is the same in every process, and differs between views that share a method."""
-    if instance := view_instance(view, args):
-        return f"{_dotted_name(type(instance))}.{view.__name__}"
-    return _dotted_name(getattr(view, "view_class", None) or getattr(view, "cls", view))
+def _view_namer(view: Function) -> Callable[[Arguments], str]:
+    """A view's name is the same in every process, and differs for classes that share a method."""
+    bound_to = view_instance(view, ())
+    own_name = _dotted_name(getattr(view, "view_class", None) or getattr(view, "cls", view))
+
+    def name(args: Arguments) -> str:
+        instance = args[0] if args and isinstance(args[0], View) else bound_to
+        return f"{_dotted_name(type(instance))}.{view.__name__}" if instance else own_name
+
+    return name
 
 
 def _dotted_name(thing: Any) -> str:

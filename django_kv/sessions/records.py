@@ -1,10 +1,11 @@
 """How a session is stored: one line of header, then whatever SESSION_SERIALIZER wrote."""
 
 import hashlib
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 from urllib.parse import quote, unquote
 
-from django_kv.transport import Client
+from django_kv.transport import Client, Command
+from django_kv.transport.operations import Argument
 
 REVISION_LENGTH = 16
 
@@ -48,3 +49,8 @@ def record_key(client: Client, id: str) -> str:
 
 def index_key(client: Client, user_id: str) -> str:
     return client.keys.own("user-sessions", user_id)
+
+
+def on_key(name: str, key: str | bytes, *args: Argument) -> Command[Any]:
+    """A command on one key. It names the key, so a Cluster need not work that out."""
+    return Command(name, key, *args, key=key, idempotent=name in ("EXISTS", "GET", "ZRANGE"))

@@ -8,7 +8,8 @@ from django.core.cache import caches
 from django.utils import timezone
 
 from django_kv.keys import escape_glob
-from django_kv.transport import Batch, Client, Command, Scan, get_client
+from django_kv.sessions.records import on_key
+from django_kv.transport import Batch, Client, Scan, get_client
 
 SESSION_KEY_LENGTH = 32
 _SESSION_KEY_GLOB = "[a-z0-9]" * SESSION_KEY_LENGTH
@@ -42,7 +43,7 @@ def from_redis_sessions(using: str, prefix: str) -> Iterator[OldSession]:
     """The django-redis-sessions package, which encodes a session as the `db` engine does."""
     client, store = get_client(using), db.SessionStore()
     for stored, key, age in _scan(client, escape_glob(f"{prefix}:" if prefix else "")):
-        encoded = client.run(Command[bytes | None]("GET", stored, idempotent=True)) or b""
+        encoded = client.run(on_key("GET", stored)) or b""
         yield OldSession(key, store.decode(encoded.decode(errors="replace")), age)
 
 
@@ -51,8 +52,8 @@ def _scan(client: Client, start: str) -> Iterator[tuple[bytes, str, float]]:
     scan = Scan(start + _SESSION_KEY_GLOB)
     while not scan.done:
         names = client.run(scan.page())
-        kinds: list[bytes] = client.run(Batch(Command("TYPE", name) for name in names))
-        ttls: list[int] = client.run(Batch(Command("PTTL", name) for name in names))
+        kinds: list[bytes] = client.run(Batch(on_key("TYPE", name) for name in names))
+        ttls: list[int] = client.run(Batch(on_key("PTTL", name) for name in names))
         for name, kind, ttl in zip(names, kinds, ttls, strict=True):
             if kind == b"string" and ttl > 0:
                 yield name, name[-SESSION_KEY_LENGTH:].decode(), ttl / 1000

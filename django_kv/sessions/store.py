@@ -6,7 +6,6 @@ import os
 import time
 from collections.abc import Awaitable, Callable
 from datetime import datetime
-from functools import cache
 from typing import Any
 
 from django.conf import settings
@@ -18,21 +17,21 @@ from django.contrib.sessions.backends.base import (
     UpdateError,
 )
 from django.contrib.sessions.exceptions import SessionInterrupted
-from django.core.signals import setting_changed
-from django.dispatch import receiver
 from django.utils.crypto import get_random_string
 
 from django_kv import lua
+from django_kv.project import setting
 from django_kv.sessions.merging import merge
 from django_kv.sessions.records import (
     REVISION_LENGTH,
     Header,
     index_key,
+    on_key,
     payload_of,
     record_key,
     session_id,
 )
-from django_kv.transport import Command, Steps, get_client
+from django_kv.transport import Steps, get_client
 
 logger = logging.getLogger("django_kv.sessions")
 
@@ -131,7 +130,9 @@ class SessionStore(SessionBase):
             except Exception as error:
                 logger.warning("Dropping a session that cannot be read: %s", type(error).__name__)
             else:
-                if _slides() and self._is_half_spent(record, data):
+                if setting("KV_SESSION_SLIDING_EXPIRY", False) and self._is_half_spent(
+                    record, data
+                ):
                     self.modified = True
                 return data
         self._session_key = self._record = None
@@ -148,7 +149,7 @@ class SessionStore(SessionBase):
     def _exists(self, session_key: str | None) -> Steps[bool]:
         if not session_key:
             return False
-        return bool((yield Command("EXISTS", self._stored(session_key), idempotent=True)))
+        return bool((yield on_key("EXISTS", self._stored(session_key))))
 
     def _save(self, data: Data, is_new: bool, must_create: bool) -> Steps[None]:
         if is_new:
@@ -174,22 +175,22 @@ class SessionStore(SessionBase):
         id = session_id(session_key)
         record = yield from self._prepare(id, data, age, None)
         key = record_key(self._client, id)
-        return record if (yield Command("SET", key, record, "NX", *_expiry(age))) else None
+        return record if (yield on_key("SET", key, record, "NX", *_expiry(age))) else None
 
     def _restore(self, session_key: str, data: Data, age: float) -> Steps[bool]:
         # The mark keeps a second import from undoing a logout.
         mark = self._client.keys.own("session-imported", session_id(session_key))
-        if (yield Command("EXISTS", mark, idempotent=True)):
+        if (yield on_key("EXISTS", mark)):
             return False
         record = yield from self._insert(session_key, data, age)
-        yield Command("SET", mark, "", *_expiry(age))
+        yield on_key("SET", mark, "", *_expiry(age))
         return record is not None
 
     def _update(self, session_key: str, data: Data) -> Steps[None]:
         id = session_id(session_key)
         key = record_key(self._client, id)
         # Without a record, the session was cleared unread, and replaces whatever is there.
-        known = self._record or (yield Command("GET", key, idempotent=True))
+        known = self._record or (yield on_key("GET", key))
         while known is not None:
             self._record = known
             age = self._age(data)
@@ -225,9 +226,9 @@ class SessionStore(SessionBase):
         if not (session_key := session_key or self.session_key):
             return None
         id = session_id(session_key)
-        record: bytes | None = yield Command("GETDEL", record_key(self._client, id))
+        record: bytes | None = yield on_key("GETDEL", record_key(self._client, id))
         if record and (user_id := Header.of(record).user_id):
-            yield Command("ZREM", index_key(self._client, user_id), id, idempotent=True)
+            yield on_key("ZREM", index_key(self._client, user_id), id)
         return record
 
     def _cycle(self, data: Data) -> Steps[None]:
@@ -250,13 +251,3 @@ class SessionStore(SessionBase):
 def _expiry(age: float) -> tuple[str, int]:
     """SET's options. It refuses a ttl below 1, but takes a time in the past."""
     return ("PX", math.ceil(age * 1000)) if age > 0 else ("PXAT", 1)
-
-
-@cache
-def _slides() -> bool:
-    return bool(getattr(settings, "KV_SESSION_SLIDING_EXPIRY", False))
-
-
-@receiver(setting_changed)
-def _forget_settings(**kwargs: Any) -> None:
-    _slides.cache_clear()

@@ -7,8 +7,8 @@ from django.conf import settings
 from django.contrib.sessions.backends.base import SessionBase
 
 from django_kv.scanning import scan_own
-from django_kv.sessions.records import Header, index_key, record_key, session_id
-from django_kv.transport import Batch, Client, Command, Steps, get_client
+from django_kv.sessions.records import Header, index_key, on_key, record_key, session_id
+from django_kv.transport import Batch, Client, Steps, get_client
 
 PAGE = 500
 
@@ -72,12 +72,8 @@ def _user_id(user: Any) -> str:
     return str(user._meta.pk.value_to_string(user) if hasattr(user, "_meta") else user)
 
 
-def _indexed(client: Client, user_id: str) -> Command[list[str]]:
-    return Command(
-        *("ZRANGE", index_key(client, user_id), 0, -1),
-        decode=lambda ids: [id.decode() for id in ids],
-        idempotent=True,
-    )
+def _indexed(client: Client, user_id: str) -> Steps[list[str]]:
+    return [id.decode() for id in (yield on_key("ZRANGE", index_key(client, user_id), 0, -1))]
 
 
 def _live(client: Client, user_id: str, ids: list[str]) -> Steps[list[SessionInfo]]:
@@ -85,9 +81,7 @@ def _live(client: Client, user_id: str, ids: list[str]) -> Steps[list[SessionInf
     found = []
     for start in range(0, len(ids), PAGE):
         page = ids[start : start + PAGE]
-        records = yield Batch(
-            Command("GET", record_key(client, id), idempotent=True) for id in page
-        )
+        records = yield Batch(on_key("GET", record_key(client, id)) for id in page)
         for id, record in zip(page, records, strict=True):
             if record and (header := Header.of(record)).user_id == user_id:
                 times = header.created, header.saved, header.expires
@@ -97,7 +91,7 @@ def _live(client: Client, user_id: str, ids: list[str]) -> Steps[list[SessionInf
 
 
 def _list(client: Client, user_id: str) -> Steps[list[SessionInfo]]:
-    sessions = yield from _live(client, user_id, (yield _indexed(client, user_id)))
+    sessions = yield from _live(client, user_id, (yield from _indexed(client, user_id)))
     return sorted(sessions, key=lambda session: session.saved, reverse=True)
 
 
@@ -106,10 +100,10 @@ def _revoke(client: Client, user_id: str, only: str | None, keep: SessionBase | 
     revoked = 0
     # Until none is left, as a session can move to a new key between the look and the delete.
     while True:
-        candidates = (yield _indexed(client, user_id)) if only is None else [only]
+        candidates = (yield from _indexed(client, user_id)) if only is None else [only]
         live = yield from _live(client, user_id, [id for id in candidates if id != kept])
         if ids := [session.id for session in live]:
-            revoked += sum((yield Batch(Command("DEL", record_key(client, id)) for id in ids)))
-            yield Command("ZREM", index_key(client, user_id), *ids, idempotent=True)
-        elif only is not None or candidates == (yield _indexed(client, user_id)):
+            revoked += sum((yield Batch(on_key("DEL", record_key(client, id)) for id in ids)))
+            yield on_key("ZREM", index_key(client, user_id), *ids)
+        elif only is not None or candidates == (yield from _indexed(client, user_id)):
             return revoked

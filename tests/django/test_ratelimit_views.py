@@ -144,6 +144,11 @@ def test_mark_only(kv_client):
     assert requests[1].ratelimit.retry_after > 0
 
 
+def test_the_setting_turns_limits_off(outage, settings):
+    settings.KV_RATELIMIT_ENABLED = False
+    assert statuses(ratelimit("0/h")(ok), get()) == [200]
+
+
 def test_a_custom_refusal_keeps_the_headers(kv_client):
     def refuse(request, decision):
         return JsonResponse({"limit": decision.limit}, status=429)
