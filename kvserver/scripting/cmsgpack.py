@@ -5,6 +5,7 @@ from typing import Any
 
 import msgpack
 
+from kvserver.resp.text import to_text
 from kvserver.scripting.arguments import Parameters, ScriptError, Values, type_name
 from kvserver.scripting.heap import MEMORY_LIMIT, Heap
 
@@ -18,13 +19,15 @@ class _Packer:
     def __init__(self, heap: Heap) -> None:
         self.parts: list[bytes] = []
         self._room = MEMORY_LIMIT.value - heap.used()
-        self._doubles = msgpack.Packer(use_bin_type=False, buf_size=256)
+        self._doubles = msgpack.Packer(unicode_errors="surrogateescape", buf_size=256)
         self._floats = msgpack.Packer(use_single_float=True, buf_size=16)
 
     def add(self, value: Any, depth: int) -> None:
         if isinstance(value, float) and _is_single_precision(value):
             self._write(self._floats.pack(value))
-        elif isinstance(value, bytes | int | float):
+        elif isinstance(value, bytes):
+            self._write(self._doubles.pack(to_text(value)))
+        elif isinstance(value, int | float):
             self._write(self._doubles.pack(value))
         elif depth < _MAX_DEPTH and type_name(value) == "table":
             self._add_table(list(value.items()), depth + 1)

@@ -63,6 +63,7 @@ class Interpreter:
         self._load_library: Callable[..., Any] = entries[3]
         self._collect: Callable[..., object] = entries[4]
         heap.null = entries[5]
+        self._live_memory = 0
         heap.reserve_references()
 
     def _exports(self) -> dict[bytes, object]:
@@ -95,6 +96,12 @@ class Interpreter:
         self.heap.lift_limit()
         self._collect()
         self.heap.impose_limit()
+        self._live_memory = self.heap.used()
+
+    def tidy(self) -> None:
+        """Lua collects only as it allocates, and not when an allocation fails."""
+        if self.heap.used() > 2 * self._live_memory + _SMALL_HEAP:
+            self.collect()
 
     def memory(self) -> int:
         if self.heap.used() < _SMALL_HEAP and self.execution.script is None:
@@ -107,6 +114,7 @@ class Interpreter:
         if len(code) > MEMORY_LIMIT.value >> 2:
             raise _out_of_memory()
         code = _TAIL_CALL.sub(_avoid_tail_call, code)
+        self.tidy()
         self.heap.lift_limit()
         try:
             chunk = self._compile(code, name)
@@ -157,6 +165,7 @@ class Interpreter:
 
     def _run_large(self, script: Script, args: list[bytes], key_count: int, size: int) -> object:
         heap = self.heap
+        self.tidy()
         heap.require(size)
         heap.lift_limit()
         keys = heap.table(args[3 : 3 + key_count])
@@ -175,6 +184,8 @@ class Interpreter:
         if shape == _ENCODED:
             return Encoded(text, text)
         if shape == _RAISED:
+            if text == b"ERR not enough memory":
+                return self._recover(MemoryError())
             # A tail call may have taken the script's last frame with it.
             place = result[3] or (b"@user_function:?" if self.for_functions else b"@user_script:?")
             text += b" script: %b, on %b." % (script.name, place)
@@ -240,6 +251,7 @@ class Interpreter:
         heap.lift_limit()
         try:
             box = heap.table([reply_to_lua(heap, reply, resp3)])
+            heap.require(0)
         except MemoryError:
             return (None, _NO_MEMORY)
         finally:
@@ -247,7 +259,7 @@ class Interpreter:
         return (None, _FAILURE if isinstance(reply, CommandError) else _BOXED, box)
 
     def _serve(self, name: bytes, table: Any, count: int) -> object:
-        """Call a function of the host. Returns a table and its length, or no length for an error."""
+        """Call a host function. Returns a table and its length, or no length for an error."""
         heap = self.heap
         heap.lift_limit()
         try:

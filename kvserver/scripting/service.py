@@ -17,6 +17,7 @@ class Scripting(Libraries):
         self.cache = ScriptCache(self.execution)
         self.functions = Functions(self.execution)
         engine.on_reset_stats.append(self._reset_stats)
+        engine.scheduler.each_tick.append(self._tidy)
         MEMORY_LIMIT.on_change(self._apply_memory_limit)
 
     def sources(self) -> list[bytes]:
@@ -41,10 +42,16 @@ class Scripting(Libraries):
     def _reset_stats(self) -> None:
         self.cache.evicted = 0
 
+    def _interpreters(self) -> list[Interpreter]:
+        return list(filter(None, [self.cache.interpreter, self.functions.interpreter]))
+
+    def _tidy(self) -> None:
+        for interpreter in self._interpreters():
+            interpreter.tidy()
+
     def _apply_memory_limit(self) -> None:
-        for interpreter in (self.cache.interpreter, self.functions.interpreter):
-            if interpreter is not None:
-                interpreter.collect()
+        for interpreter in self._interpreters():
+            interpreter.collect()
 
 
 def _memory_of(interpreter: Interpreter | None) -> int:

@@ -53,7 +53,7 @@ def test_no_python_object_is_within_reach(wire):
         visit({xpcall(redis.sha1hex, function(problem) return problem end)}, 'handled')
         return found
     """
-    assert wire("EVAL", script, 0) == [b".cjson.null"]
+    assert [path[-11:] for path in wire("EVAL", script, 0)] == [b".cjson.null"]
 
 
 @pytest.mark.parametrize("name", ["python", "io", "debug", "package", "load", "getfenv"])

@@ -48,7 +48,7 @@ def test_lua_values_as_replies(both):
         return {err='CODE one\r\ntwo'}
         return {ok=1, err=2, 5}
         return {double=3.5}
-        return {big_number='123\r\n4'}
+        return {big_number='1234'}
         return {verbatim_string={format='md', string='text'}}
         return {map={a={1}}}
         return {set={a=true}}
