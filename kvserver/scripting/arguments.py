@@ -16,7 +16,7 @@ def type_name(value: object) -> str:
         return "boolean"
     if isinstance(value, bytes):
         return "string"
-    if isinstance(value, int | float):
+    if isinstance(value, (int, float)):
         return "number"
     from lupa import lua51  # slow to import
 
@@ -27,7 +27,7 @@ def as_string(value: object) -> bytes | None:
     """As Lua coerces it."""
     if isinstance(value, bytes):
         return value
-    return b"%.14g" % value if isinstance(value, int | float) and type(value) is not bool else None
+    return b"%.14g" % value if isinstance(value, (int, float)) and type(value) is not bool else None
 
 
 def as_number(value: object) -> float | None:
@@ -37,7 +37,7 @@ def as_number(value: object) -> float | None:
             return int(value, 16) if b"x" in value.lower() else float(value)
         except ValueError:
             return None
-    return value if isinstance(value, int | float) and type(value) is not bool else None
+    return value if isinstance(value, (int, float)) and type(value) is not bool else None
 
 
 class Parameters:

@@ -2,13 +2,13 @@
 
 import json
 import re
-from typing import NoReturn
+from typing import Final, NoReturn
 
 from kvserver.resp.text import to_bytes, to_text
 from kvserver.scripting.arguments import Parameters, ScriptError, Values
 from kvserver.scripting.heap import Heap
 
-_BYTES_PER_VALUE = 64
+_BYTES_PER_VALUE: Final = 64
 _EXPECTED = {
     "Expecting ':' delimiter": "colon",
     "Expecting ',' delimiter": "comma or the end of an array or object",
@@ -67,12 +67,18 @@ def _spell_constant(match: re.Match[str]) -> str:
 def _to_lua(heap: Heap, value: object, levels_left: int) -> object:
     if isinstance(value, str):
         return to_bytes(value)
-    if not isinstance(value, list | dict):
-        return heap.null if value is None else value
+    if isinstance(value, list):
+        levels_left = _descend(levels_left)
+        return heap.table([_to_lua(heap, item, levels_left) for item in value])
+    if isinstance(value, dict):
+        levels_left = _descend(levels_left)
+        return heap.table(
+            {to_bytes(key): _to_lua(heap, item, levels_left) for key, item in value.items()}
+        )
+    return heap.null if value is None else value
+
+
+def _descend(levels_left: int) -> int:
     if not levels_left:
         raise RecursionError
-    if isinstance(value, list):
-        return heap.table([_to_lua(heap, item, levels_left - 1) for item in value])
-    return heap.table(
-        {to_bytes(key): _to_lua(heap, item, levels_left - 1) for key, item in value.items()}
-    )
+    return levels_left - 1

@@ -1,7 +1,7 @@
 """The cmsgpack library."""
 
 import struct
-from typing import Any
+from typing import Any, Final
 
 import msgpack
 
@@ -9,10 +9,11 @@ from kvserver.resp.text import to_text
 from kvserver.scripting.arguments import Parameters, ScriptError, Values, type_name
 from kvserver.scripting.heap import MEMORY_LIMIT, Heap
 
-_MAX_DEPTH = 16  # a table any deeper is packed as nil
-_MAX_RESULTS = 7990  # what fits on Lua's stack
-_BYTES_PER_VALUE = 64
-_FLOAT_MAX = 3.4028234663852886e38
+_MAX_DEPTH: Final = 16  # a table any deeper is packed as nil
+_MAX_RESULTS: Final = 7990  # what fits on Lua's stack
+_BYTES_PER_VALUE: Final = 64
+_FLOAT_MAX: Final = 3.4028234663852886e38
+_EXTENSIONS: Final = (msgpack.ExtType, msgpack.Timestamp)
 
 
 class _Packer:
@@ -27,7 +28,7 @@ class _Packer:
             self._write(self._floats.pack(value))
         elif isinstance(value, bytes):
             self._write(self._doubles.pack(to_text(value)))
-        elif isinstance(value, int | float):
+        elif isinstance(value, (int, float)):
             self._write(self._doubles.pack(value))
         elif depth < _MAX_DEPTH and type_name(value) == "table":
             self._add_table(list(value.items()), depth + 1)
@@ -124,7 +125,7 @@ def _unpack(heap: Heap, data: bytes, limit: int, start: int) -> Values:
 
 
 def _to_lua(value: object) -> object:
-    if isinstance(value, msgpack.ExtType | msgpack.Timestamp):
+    if isinstance(value, _EXTENSIONS):
         raise ValueError("extension")
     return float(value) if type(value) is int else value
 
