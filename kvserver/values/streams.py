@@ -11,7 +11,7 @@ from typing import Final, cast
 from hiredis import Reader, pack_command
 
 from kvserver.config.settings import Integer, Size
-from kvserver.resp.numbers import parse_int
+from kvserver.resp.numbers import INT64_MAX, INT64_MIN, parse_int
 from kvserver.values.base import Value, bytes_memory
 from kvserver.values.stream_groups import UNKNOWN, Footprint, Group
 from kvserver.values.stream_ids import MAX_PART, format_id
@@ -292,9 +292,11 @@ def _node_memory(node: Node) -> int:
 
 
 def _integer_size(number: int) -> int:
-    """In a listpack, with the length that follows each element."""
+    """In a listpack, with the length that follows each element. Differences of IDs can wrap."""
     if -4096 <= number < 4096:
         return 2 if 0 <= number < 128 else 3
+    if not INT64_MIN <= number <= INT64_MAX:
+        return _integer_size((number - INT64_MIN) % 2**64 + INT64_MIN)
     bits = (~number if number < 0 else number).bit_length()
     return 3 + bits // 8 if bits < 32 else 10
 

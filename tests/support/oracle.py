@@ -182,6 +182,12 @@ BEFORE_7_4 = [
 ]
 
 
+def too_new_for_7_0(*args):
+    """Why Redis 7.0 cannot run or judge the command, or None if it can."""
+    line = _line(args)
+    return next((each.reason for each in BEFORE_7_4 if not each.blur and each.concerns(line)), None)
+
+
 class Oracle:
     """`both("GET", "k")` sends a command to both servers, and returns the reply they agree on."""
 
@@ -208,8 +214,7 @@ class Oracle:
 
     def obstacle(self, *args):
         """Why this Redis cannot judge the command, or None if it can."""
-        line = _line(args)
-        return next((d.reason for d in self.differences if not d.blur and d.concerns(line)), None)
+        return too_new_for_7_0(*args) if self.differences else None
 
     def send(self, *args):
         self.ours.send(*args)
