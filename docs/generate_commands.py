@@ -1,0 +1,85 @@
+"""Prints the command reference: python docs/generate_commands.py > docs/commands.md"""
+
+import sys
+from itertools import groupby
+
+import kvserver.commands  # noqa: F401  (fills the table)
+from kvserver.engine.command import Command, all_commands
+
+INTRODUCTION = """\
+# Commands
+
+<!-- Written by generate_commands.py from the command table. Run `make docs`; do not edit. -->
+
+kvserver has the commands of standalone Redis 7.4, with the same replies and errors in RESP2 and
+RESP3. Cluster and module commands answer as a Redis without cluster mode or modules does. Every
+command that has subcommands also has `HELP`.
+
+## Differences from Redis
+
+The wording of `HELP` and `COMMAND DOCS` is kvserver's own. Where Redis leaves an order open, as in
+`KEYS`, `SMEMBERS`, `HGETALL` and the scans, kvserver's order can be another.
+"""
+
+TITLES = {
+    "generic": "Keys",
+    "string": "Strings",
+    "hash": "Hashes",
+    "list": "Lists",
+    "set": "Sets",
+    "sorted-set": "Sorted sets",
+    "geo": "Geo",
+    "stream": "Streams",
+    "bitmap": "Bitmaps",
+    "hyperloglog": "HyperLogLog",
+    "pubsub": "Pub/Sub",
+    "transactions": "Transactions",
+    "scripting": "Scripting",
+    "connection": "Connection",
+    "server": "Server",
+    "cluster": "Cluster",
+}
+
+
+def spelled(command: Command) -> str:
+    return command.name.replace("|", " ").upper()
+
+
+def table(headings: list[str], rows: list[list[str]]) -> str:
+    lines = [headings, ["---"] * len(headings), *rows]
+    escaped = [[cell.replace("|", "\\|") for cell in line] for line in lines]
+    return "".join(f"| {' | '.join(line)} |\n" for line in escaped)
+
+
+def differences(commands: list[Command]) -> str:
+    names: dict[str, list[str]] = {}
+    for command in commands:
+        if command.differences:
+            names.setdefault(command.differences, []).append(f"`{spelled(command)}`")
+    return table(["Command", "Difference"], [[", ".join(names[text]), text] for text in names])
+
+
+def row(command: Command) -> list[str]:
+    usage = f"{spelled(command)} {command.syntax}".strip()
+    note = " [Differs.](#differences-from-redis)" if command.differences else ""
+    categories = " ".join(f"@{category}" for category in sorted(command.categories))
+    return [f"`{usage}`", command.summary + note, categories]
+
+
+def reference() -> str:
+    commands = sorted(all_commands(), key=lambda each: (list(TITLES).index(each.group), each.name))
+    sections = [INTRODUCTION, differences(commands)]
+    # A command such as CLIENT, which does nothing without a subcommand, needs no row.
+    runnable = [
+        command
+        for command in commands
+        if not command.name.endswith("|help") and (not command.subcommands or command.arity == -1)
+    ]
+    for group, members in groupby(runnable, key=lambda each: each.group):
+        sections.append(f"## {TITLES[group]}\n")
+        sections.append(table(["Command", "Purpose", "ACL categories"], list(map(row, members))))
+    return "\n".join(sections)
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(reference().encode())
