@@ -8,10 +8,12 @@ listpack, since trimming with `~` drops whole nodes.
 from bisect import bisect_left, bisect_right
 from typing import Final, cast
 
-from hiredis import Reader, pack_command
+from hiredis import Reader
+from librt.strings import BytesWriter
 
 from kvserver.config.settings import Integer, Size
 from kvserver.resp.numbers import INT64_MAX, INT64_MIN, parse_int
+from kvserver.resp.writer import write_command
 from kvserver.values.base import Value, bytes_memory
 from kvserver.values.stream_groups import UNKNOWN, Footprint, Group
 from kvserver.values.stream_ids import MAX_PART, format_id
@@ -182,7 +184,10 @@ class Stream(Value):
             self._starts.append(id_)
             self._footprint.size += _node_memory(self.nodes[-1])
         text = format_id(id_)
-        entry = b"*2\r\n$%d\r\n%b\r\n%b" % (len(text), text, pack_command(tuple(fields)))
+        out = BytesWriter()
+        out.write(b"*2\r\n$%d\r\n%b\r\n" % (len(text), text))
+        write_command(out, fields)
+        entry = out.getvalue()
         self.nodes[-1].append(id_, fields, entry)
         self._footprint.size += _ENTRY_MEMORY + bytes_memory(entry)
         self._length += 1

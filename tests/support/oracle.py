@@ -162,6 +162,10 @@ def _reading(**synonyms):
     return _each_leaf(lambda node: Node(node.kind, table.get(node.value, node.value)))
 
 
+def _error_code(node):
+    return Node("-", node.value.partition(b" ")[0]) if node.kind == "-" else node
+
+
 def _without(*names):
     return lambda node: without_fields(node, names)
 
@@ -178,6 +182,7 @@ BEFORE_7_4 = [
         "lists and sets are never listpacks",
         _reading(quicklist="listpack", hashtable="listpack"),
     ),
+    Difference(r"XADD .*-\*", "a sequence that has run out gives the wrong error", _error_code),
     Difference(r"XINFO", "consumers have no active time", _without(b"inactive", b"active-time")),
 ]
 
