@@ -1,0 +1,10 @@
+def square(number):
+    return number * number
+
+
+def total(numbers):
+    return sum(numbers)
+
+
+def fail():
+    raise ValueError("out of stock")
