@@ -23,8 +23,9 @@ SEED = int(os.environ.get("FUZZ_SEED", 0))
 MEMORY_LIMIT = 2**29
 
 PLAIN = [0, 1, 1, 2, 2, 3, -1, 10, "a", "g1", "ann", "1-1"]
+EDGES = [2**31, 2**32, 2**62, 2**63, 2**64]
 AWKWARD = [
-    *(sign * (2**bits + step) for sign in (1, -1) for bits in (31, 32, 62, 63, 64) for step in (-1, 0)),
+    *(number for edge in EDGES for number in (edge - 1, edge, 1 - edge, -edge)),
     *["", " ", "-", "+", "(", "[", "*", "#", "$", ">", "~", "\\", "%s%n", "->", "*->", "-0", "+1"],
     *["nan", "inf", "-inf", "(nan", "1e308", "-1e308", "1e-320", "1e5000", "0x1p9999", "1_0", "٣"],
     *["9" * 5000, "0." + "1" * 5000, "x" * 70_000, "*?" * 500, "[^" * 300, "#" + str(2**62)],

@@ -1,4 +1,4 @@
-"""Random commands of every family give Redis's replies, notifications and data, also after a replay.
+"""Random commands give Redis's replies, notifications and data, and their AOF the same data.
 
 For a longer search: RANDOM_EXAMPLES=2000 RANDOM_SEED=7 pytest --timeout=0 <this file>
 """
