@@ -10,9 +10,10 @@ from django.core.cache import caches
 from django.core.checks import CheckMessage, Error, Tags, Warning, register
 from django.core.exceptions import ImproperlyConfigured
 
-from django_kv.conf import Config, get_config, kv_aliases
+from django_kv.conf import Config, alias_params, get_config, kv_aliases
 from django_kv.exceptions import KVError
 from django_kv.location import parse_location
+from django_kv.ratelimit.addresses import trusted_proxies
 from django_kv.transport import Command, Primaries, Steps, get_client
 from django_kv.transport.embedded import directory
 from django_kv.transport.embedded.directives import project_directives
@@ -29,6 +30,17 @@ def check_settings(**kwargs: Any) -> list[CheckMessage]:
     for alias, config in configs.items():
         messages += _check_flushing_neighbours(alias, config)
     return messages
+
+
+@register(Tags.caches)
+def check_project(**kwargs: Any) -> list[CheckMessage]:
+    try:
+        trusted_proxies()
+        if settings.SESSION_ENGINE == "django_kv.sessions":
+            alias_params(settings.SESSION_CACHE_ALIAS)
+    except ImproperlyConfigured as error:
+        return [Error(str(error), id="django_kv.E004")]
+    return []
 
 
 @register(Tags.caches, deploy=True)

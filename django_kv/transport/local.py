@@ -249,7 +249,7 @@ class LocalCache:
             and self._connection.is_unix
             and isinstance(info, bytes)
             and b"kvserver_version:" in info
-            and b"role:master" in info
+            and b"role:slave" not in info
         )
         if not (self.coherent or self._forced):
             self.enabled = False

@@ -117,3 +117,9 @@ def test_an_eviction_policy_that_can_drop_locks(settings, start_server):
     assert found_ids(settings, alias, deploy=True) == []
     down = {"LOCATION": f"redis://127.0.0.1:{free_port()}"}
     assert found_ids(settings, down, deploy=True) == ["W005"]
+
+
+def test_sessions_on_another_backend(settings):
+    settings.SESSION_ENGINE = "django_kv.sessions"
+    locmem = {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}
+    assert found_ids(settings, locmem) == ["E004"]
