@@ -24,7 +24,9 @@ MAX_LISTPACK_VALUE: Final = Size(
 
 LATEST_DEADLINE: Final = 2**48 - 1
 
-_MOST_PACKED_BYTES: Final = 2048
+# Packed fields are searched from the start. So is Redis's listpack, but not its hashtable.
+_MOST_PACKED_AS_LISTPACK: Final = 8192
+_MOST_PACKED_AS_HASHTABLE: Final = 2048
 _USUAL_SEPARATOR: Final = b"\xc1"  # neither UTF-8 nor MessagePack uses it
 _EVERY_BYTE: Final = bytes(range(256))
 _OWN_MEMORY: Final = 96
@@ -183,20 +185,37 @@ class Hash(Value):
     def _set_packed(self, packed: bytes, name: bytes, value: bytes) -> bool:
         separator = packed[0]
         start = _find_value(packed, name)
-        if len(value) > _MOST_PACKED_BYTES or separator in value or separator in name:
+        if len(value) > self._most_packed() or separator in value or separator in name:
             items = _unpack(packed)
             if start < 0:
                 items += [name, value]
             else:
                 items[packed.count(separator, 0, start) - 1] = value
-            self._fields = _arrange(items)
+            self._arrange(items)
             return start < 0
         if start < 0:
             packed = packed[:1].join([packed[:-1], name, value, b""])
         else:
             packed = b"".join([packed[:start], value, packed[packed.find(separator, start) :]])
-        self._fields = packed if len(packed) <= _MOST_PACKED_BYTES else _arrange(_unpack(packed))
+        self._fields = packed
+        if len(packed) > self._most_packed():
+            self._arrange(_unpack(packed))
         return start < 0
+
+    def _most_packed(self) -> int:
+        return _MOST_PACKED_AS_LISTPACK if self._compact else _MOST_PACKED_AS_HASHTABLE
+
+    def _arrange(self, items: list[bytes]) -> None:
+        separator = b""
+        if len(items) + total_length(items) < self._most_packed():
+            contents = b"".join(items)
+            separator = _USUAL_SEPARATOR
+            if separator[0] in contents:
+                separator = _EVERY_BYTE.translate(None, contents)[-1:]
+        if separator:
+            self._fields = separator.join([b"", *items, b""])
+        else:
+            self._fields = _Table(MemberIndex(items[::2]), items[1::2])
 
     # Deadlines
 
@@ -244,22 +263,11 @@ def hash_of(items: list[bytes]) -> Hash:
         fields = dict(zip(names, items[1::2], strict=True))
         items = _interleave(list(fields), list(fields.values()))
     value = Hash()
-    value._fields = _arrange(items)
     value._compact = (
         len(items) <= 2 * MAX_LISTPACK_ENTRIES.value and longest(items) <= MAX_LISTPACK_VALUE.value
     )
+    value._arrange(items)
     return value
-
-
-def _arrange(items: list[bytes]) -> bytes | _Table:
-    if len(items) < _MOST_PACKED_BYTES and len(items) + total_length(items) < _MOST_PACKED_BYTES:
-        contents = b"".join(items)
-        separator = _USUAL_SEPARATOR
-        if separator[0] in contents:
-            separator = _EVERY_BYTE.translate(None, contents)[-1:]
-        if separator:
-            return separator.join([b"", *items, b""])
-    return _Table(MemberIndex(items[::2]), items[1::2])
 
 
 def _unpack(packed: bytes) -> list[bytes]:

@@ -27,7 +27,7 @@ _MOST_UNINDEXED: Final = 32
 _OWN_MEMORY: Final = 360
 _TREE_MEMORY: Final = 700
 _SCORE_MEMORY: Final = 9
-_INDEXED_ENTRY_MEMORY: Final = 27
+_INDEXED_ENTRY_MEMORY: Final = 36
 
 
 class _Scores:

@@ -5,6 +5,10 @@ byte makes the subsequence longer.
 """
 
 from collections.abc import Iterator
+from typing import Final
+
+# Setting bits one by one takes quadratic time, but is the quicker way up to this length.
+_SHORT: Final = 2000
 
 
 def common_length(first: bytes, second: bytes) -> int:
@@ -39,13 +43,22 @@ def common_runs(first: bytes, second: bytes) -> list[tuple[int, int, int]]:
 def _rows(first: bytes, second: bytes) -> Iterator[int]:
     if not second:
         return
-    backwards = second[::-1]
-    places = {
-        byte: int(backwards.translate(b"0" * byte + b"1" + b"0" * (255 - byte)), 2)
-        for byte in set(first)
-    }
+    places = _places(second, first)
     row = everything = (1 << len(second)) - 1
     for byte in first:
         matches = row & places[byte]
         row = ((row + matches) | (row - matches)) & everything
         yield row
+
+
+def _places(text: bytes, wanted: bytes) -> list[int]:
+    """For each byte in `wanted`, an integer with a bit set wherever `text` has that byte."""
+    places = [0] * 256
+    if len(text) <= _SHORT:
+        for position, byte in enumerate(text):
+            places[byte] |= 1 << position
+    else:
+        backwards = text[::-1]
+        for byte in set(wanted):
+            places[byte] = int(backwards.translate(b"0" * byte + b"1" + b"0" * (255 - byte)), 2)
+    return places

@@ -50,4 +50,6 @@ def test_longest_common_subsequence(both):
         LCS a l
         SETRANGE long 20000 x
         LCS long long
+        SETRANGE long 7000 "quick fox"
+        LCS a long IDX
     """)
