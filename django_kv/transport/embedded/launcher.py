@@ -8,6 +8,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from django_kv.conf import Config
 from django_kv.exceptions import Unavailable
+from django_kv.throwaway import throwaway_root
 from django_kv.transport.embedded import program
 from django_kv.transport.embedded.directives import (
     Directives,
@@ -41,9 +42,7 @@ def ensure_running(config: Config) -> str:
         ours = home.generation(digest(wanted))
         ours.join(deadline)
         if _is_outdated(home, ours) or not home.is_served():
-            with home.launching(deadline) as server_lock:
-                if home.vacate(server_lock, deadline, dismiss=_is_outdated(home, ours)):
-                    _launch(home, ours, directives, server_lock, deadline)
+            _launch(home, ours, directives, deadline)
     except Unavailable:
         raise
     except (TimeoutError, subprocess.TimeoutExpired):
@@ -57,14 +56,28 @@ def ensure_running(config: Config) -> str:
 
 def _is_outdated(home: Home, ours: Generation) -> bool:
     running = home.launched_by()
-    return running is not None and ours.is_younger_than(running)
+    # A throwaway server keeps nothing on disk, so a restart would empty it during a test.
+    return running is not None and ours.is_younger_than(running) and not throwaway_root()
 
 
-def _launch(
-    home: Home, ours: Generation, directives: Directives, server_lock: FileIO, deadline: float
-) -> None:
-    home.record_launch(ours)
-    ours.forget_the_dead()
+def _launch(home: Home, ours: Generation, directives: Directives, deadline: float) -> None:
+    with home.launching(deadline) as server_lock:
+        # Another worker may have done the job while we waited our turn.
+        replacing = _is_outdated(home, ours)
+        if not home.vacate(server_lock, deadline, dismiss=replacing):
+            return
+        home.record_launch(ours)
+        ours.forget_the_dead()
+        complaint = _start_daemon(home, directives, server_lock, deadline)
+        if not home.is_served():
+            if replacing:
+                # Older workers will bring their server back, and we must not keep stopping it.
+                ours.stand_down()
+            raise _failure(home, complaint)
+
+
+def _start_daemon(home: Home, directives: Directives, server_lock: FileIO, deadline: float) -> str:
+    """Return what it wrote to standard error before it was ready, or failed."""
     if home.log.exists() and home.log.stat().st_size > MAX_LOG_BYTES:
         home.log.replace(f"{home.log}.1")
     defaults = {
@@ -88,14 +101,11 @@ def _launch(
         timeout=max(deadline - time.monotonic(), MIN_PATIENCE),
         check=False,
     )
-    if not home.is_served():
-        # Older workers will bring their server back, and we must not keep stopping it.
-        ours.stand_down()
-        raise _failure(home, starter.stderr.decode(errors="replace"))
+    return starter.stderr.decode(errors="replace")
 
 
-def _failure(home: Home, output: str) -> Exception:
-    reason = output.strip().removeprefix("kvserver: ") or f"see {home.log}"
+def _failure(home: Home, complaint: str) -> Exception:
+    reason = complaint.strip().removeprefix("kvserver: ") or f"see {home.log}"
     if reason.startswith("standard input, line"):
         directive, _, fault = reason.partition("(")[2].partition("): ")
         return ImproperlyConfigured(f"OPTIONS['SERVER'][{directive}]: {fault}")

@@ -28,14 +28,20 @@ _HARMLESS_VARIABLES = (
 
 def command() -> list[str]:
     """The configuration goes to standard input, since `ps` would show a password."""
-    # -S and -P: the module path is exactly ours, and no .pth file or sitecustomize runs.
+    # -S and -P: the module path is the one that we give, and no .pth file or sitecustomize runs.
     return [_interpreter(), "-S", "-P", "-m", "kvserver", "-"]
 
 
 def environment(*also: str) -> dict[str, str]:
     names = {*_HARMLESS_VARIABLES, *also} & os.environ.keys()
-    module_path = [*map(os.path.abspath, sys.path), str(_PACKAGE.parents[1])]
-    return {name: os.environ[name] for name in names} | {"PYTHONPATH": os.pathsep.join(module_path)}
+    return {name: os.environ[name] for name in names} | {"PYTHONPATH": _module_path()}
+
+
+def _module_path() -> str:
+    """Ours, but with the libraries first: the project may have an app named `resource`."""
+    extensions = [entry for entry in sys.path if os.path.basename(entry) == "lib-dynload"]
+    entries = [os.path.dirname(os.__file__), *extensions, str(_PACKAGE.parents[1]), *sys.path]
+    return os.pathsep.join(dict.fromkeys(map(os.path.abspath, entries)))
 
 
 def _interpreter() -> str:
