@@ -8,9 +8,10 @@ from kvserver.values.stream_ids import SortedIds
 UNKNOWN: Final = -1
 """For a group's `entries_read`, and for the `active_at` of a consumer that never got an entry."""
 
-_GROUP_MEMORY: Final = 800
-_CONSUMER_MEMORY: Final = 440
+_GROUP_MEMORY: Final = 740
+_CONSUMER_MEMORY: Final = 560
 _DELIVERY_MEMORY: Final = 150
+_BACKLOG_MEMORY: Final = 400  # the tables that come with a group's first pending entry
 
 
 class Footprint:
@@ -71,7 +72,7 @@ class Group:
         if earlier is None:
             self.pending.add(id_)
             consumer.pending.add(id_)
-            self._account(_DELIVERY_MEMORY)
+            self._account(_DELIVERY_MEMORY + (0 if self.deliveries else _BACKLOG_MEMORY))
         elif earlier.consumer is not consumer:
             earlier.consumer.pending.remove(id_)
             consumer.pending.add(id_)
@@ -86,6 +87,7 @@ class Group:
         self._account(-_DELIVERY_MEMORY)
         if not self.deliveries:
             self.deliveries.clear()  # or the dict would keep the size of its largest backlog
+            self._account(-_BACKLOG_MEMORY)
         return True
 
     def copy(self, total: Footprint) -> "Group":
