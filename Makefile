@@ -3,7 +3,7 @@ PYTHON ?= python3
 COMPILED_PYTHON ?= $(PYTHON)
 SOURCES := $(shell find kvserver django_kv -type f -not -name '*.pyc')
 
-.PHONY: demo test test-compiled test-ecosystem lint docs bench clean
+.PHONY: demo test test-topologies test-compiled test-ecosystem lint docs bench clean
 
 demo: .venv/.ready
 	.venv/bin/python manage.py demo
@@ -11,11 +11,15 @@ demo: .venv/.ready
 test: .venv/.ready
 	.venv/bin/pytest -n auto $(ARGS)
 
+test-topologies: .venv/.ready
+	KV_BACKENDS=cluster,sentinel .venv/bin/pytest -n auto tests/django -k 'cluster or sentinel' $(ARGS)
+
 test-compiled: .venv-compiled/.ready
 	.venv-compiled/bin/pytest -n auto $(ARGS)
 
 test-ecosystem: .venv/.ready
 	.venv/bin/pip install --quiet --group ecosystem
+	npm install --silent --no-package-lock --omit=optional --prefix tests/ecosystem/node
 	.venv/bin/pytest -n auto -m ecosystem $(ARGS)
 
 lint: .venv/.ready
@@ -24,6 +28,9 @@ lint: .venv/.ready
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+docs: .venv/.ready
+	.venv/bin/python docs/generate_commands.py > docs/commands.md
 
 bench: .venv-compiled/.ready
 	.venv-compiled/bin/pip install --quiet --group bench

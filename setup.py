@@ -21,9 +21,10 @@ COMPILED = {
     "store": "*",
     "engine": """admission blocking changes client command effects engine gates keyspec monitor
         pubsub slowlog stats tracking transactions""",
+    "scripting": "arguments cache cjson cmsgpack conversion execution flags heap interpreter",
     "commands": """bitmaps elements expiry geo_search hashes hyperloglog keys list_pops lists
-        scanning sets sort sorted_algebra sorted_pops sorted_ranges sorted_sets stream_reads
-        streams strings""",
+        scanning scripts sets sort sorted_algebra sorted_pops sorted_ranges sorted_sets
+        stream_reads streams strings""",
     "net": "connection connections limits",
 }
 

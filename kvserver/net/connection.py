@@ -225,6 +225,11 @@ class Connection(Client):
             return
         self._reader.close()
         self._writer.close()
+        try:
+            # A child that was just forked may hold the socket too, and the peer must know now.
+            self.socket.shutdown(socket.SHUT_RDWR)
+        except OSError:
+            pass
         self.socket.close()
         self._unsent.clear()
         self._unsent_bytes = 0
