@@ -1,0 +1,194 @@
+"""The AOF's life: it is opened or started, rewritten as it grows, and stopped.
+
+The manifest changes in one rename, and every file that it names is complete by then.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from kvserver.config.settings import INT32_MAX, Flag, Integer, Size
+from kvserver.persistence import files
+from kvserver.persistence.appender import Appender, open_increment
+from kvserver.persistence.attempts import Attempts
+from kvserver.persistence.files import DamagedFile
+from kvserver.persistence.manifest import Manifest, Part, aof_directory, manifest_path
+from kvserver.persistence.snapshots import Snapshots
+
+APPEND_ONLY = Flag("appendonly", True, "Log every write to the AOF before answering it.")
+REWRITE_GROWTH = Integer(
+    "auto-aof-rewrite-percentage",
+    100,
+    "Rewrite the AOF once it has grown by this much. 0 is never.",
+    high=INT32_MAX,
+)
+REWRITE_MIN_SIZE = Size(
+    "auto-aof-rewrite-min-size", 64 * 2**20, "The AOF is not rewritten while smaller than this."
+)
+
+_BASE_AUX = {b"aof-base": b"1"}
+_LONGEST_RETRY_SECONDS = 300
+
+
+class Aof:
+    def __init__(self, snapshots: Snapshots, on_health_change: Callable[[], None]) -> None:
+        self.enabled = False
+        self.is_current = False
+        """Whether the manifest describes the data set. After `start`, that takes a rewrite."""
+        self.appender = Appender(
+            snapshots.engine, lambda: snapshots.child is not None, on_health_change
+        )
+        self.rewrites = Attempts("Background AOF rewrite", _LONGEST_RETRY_SECONDS)
+        self.base_size = 0
+        self._snapshots = snapshots
+        self._manifest = Manifest()
+        self._closed_size = 0
+
+    @property
+    def size(self) -> int:
+        return self._closed_size + self.appender.size
+
+    @property
+    def fsynced(self) -> int:
+        """The offset in `engine.effects.aof` up to which writes would survive a power cut."""
+        return self.appender.fsynced if self.is_current else 0
+
+    def resume(self, manifest: Manifest) -> None:
+        """Go on with the files that the data set was loaded from. Raises OSError."""
+        self._manifest = manifest
+        if not manifest.parts:
+            self._lay_out_directory()
+        elif not manifest.increments:
+            self._add_increment()
+        if not self._snapshots.engine.effects.aof.active:
+            self.appender.append_to(open_increment(self._manifest.increments[-1].path, new=False))
+        self.enabled = self.is_current = True
+        self._measure()
+
+    def create(self, between_steps: Callable[[], None]) -> None:
+        """Put the data set in a new AOF without forking. Raises DamagedFile and OSError."""
+        self._read_manifest()
+        base = self._manifest.next_base()
+        self._snapshots.write(base.path, _BASE_AUX, between_steps)
+        increment = self._manifest.next_increment()
+        self.appender.append_to(open_increment(increment.path, new=True))
+        self._commit(Manifest(base, (increment,)))
+        self.enabled = self.is_current = True
+
+    def start(self) -> None:
+        """Begin afresh from the data set as it is, for instance after another was swapped in."""
+        self.stop()
+        self.enabled = self.rewrites.scheduled = True
+        if self._snapshots.may_fork:
+            self.rewrite()
+
+    def stop(self) -> None:
+        if self.rewrites.running:
+            self._snapshots.cancel()
+        self.appender.stop()
+        self.enabled = self.is_current = self.rewrites.scheduled = False
+
+    def rewrite(self) -> bool:
+        """Have a child write a new base, while a new increment takes the writes."""
+        self.rewrites.begin()
+        try:
+            increments = self._cut_over()
+            rewritten = Manifest(self._manifest.next_base(), increments)
+            self._snapshots.fork(
+                rewritten.parts[0].path, _BASE_AUX, lambda problem: self._finish(rewritten, problem)
+            )
+        except (OSError, DamagedFile) as error:
+            self._end_rewrite(str(error))
+        return self.rewrites.running
+
+    def tick(self) -> None:
+        self.appender.tick()
+        if self.appender.fsync_error:
+            # The kernel may have dropped what it failed to sync.
+            self.rewrites.scheduled = True
+        if self._snapshots.may_fork and not self.appender.unwritten and self._is_due():
+            self.rewrite()
+
+    def _is_due(self) -> bool:
+        if not self.rewrites.may_retry:
+            return False
+        if self.rewrites.scheduled or (self.enabled and not self.is_current):
+            return True
+        threshold = max(REWRITE_MIN_SIZE.value, self.base_size * (1 + REWRITE_GROWTH.value / 100))
+        return self.enabled and REWRITE_GROWTH.value > 0 and self.size > threshold
+
+    def _cut_over(self) -> tuple[Part, ...]:
+        """Send later writes to an empty increment, and return it."""
+        if not self.is_current:
+            self._read_manifest()
+            if not self.enabled:
+                return ()
+            increment = self._manifest.next_increment()
+            self.appender.append_to(open_increment(increment.path, new=True))
+            return (increment,)
+        if not self.appender.retry():
+            raise OSError(self.appender.refusal)
+        if self.appender.size:
+            self._add_increment()
+        return self._manifest.increments[-1:]
+
+    def _add_increment(self) -> None:
+        extended = self._manifest.extended()
+        descriptor = open_increment(extended.increments[-1].path, new=True)
+        try:
+            extended.write()
+        except OSError:
+            os.close(descriptor)
+            raise
+        self._manifest = extended
+        self._closed_size += self.appender.size
+        directory = aof_directory()
+        files.in_background(lambda: files.sync_path(directory))
+        self.appender.append_to(descriptor)
+
+    def _read_manifest(self) -> None:
+        self._snapshots.lock.acquire()
+        self._manifest = Manifest.read()
+        if not self._manifest.parts:
+            self._lay_out_directory()
+
+    def _lay_out_directory(self) -> None:
+        """The manifest exists before any data does, so data with no manifest means damage."""
+        directory = aof_directory()
+        directory.mkdir(mode=0o700, exist_ok=True)
+        manifest = Manifest().extended()
+        files.create(manifest.increments[0].path).close()
+        manifest.write(wait_for_disk=False)
+        self._manifest = manifest
+        for path in (manifest_path(), directory, directory.parent):
+            files.in_background(partial(files.sync_path, path))
+
+    def _finish(self, rewritten: Manifest, problem: str) -> None:
+        if not problem:
+            try:
+                with files.removed_on_error(rewritten.parts[0].path):
+                    self._commit(rewritten)
+            except OSError as error:
+                problem = str(error)
+        self._end_rewrite(problem)
+
+    def _commit(self, manifest: Manifest) -> None:
+        manifest.write()
+        self._manifest = manifest
+        with suppress(OSError):
+            self._measure()
+            manifest.remove_other_files()
+
+    def _end_rewrite(self, problem: str) -> None:
+        self.rewrites.end(problem)
+        if not problem:
+            self.is_current = self.enabled
+            self.appender.announce_fsync()
+        elif not self.is_current:
+            self.appender.stop()
+
+    def _measure(self) -> None:
+        manifest = self._manifest
+        self.base_size = manifest.base.path.stat().st_size if manifest.base else 0
+        self._closed_size = manifest.size() - self.appender.size

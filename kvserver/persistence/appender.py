@@ -1,0 +1,219 @@
+"""Carries the stream of effects into the AOF's newest increment, and from there to the disk."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import hiredis
+
+from kvserver.config.log import log
+from kvserver.config.settings import Choice, Flag
+from kvserver.engine.client import Client
+from kvserver.engine.command import READONLY
+from kvserver.engine.effects import ANY_DATABASE
+from kvserver.engine.engine import Engine
+from kvserver.persistence import files
+from kvserver.resp.errors import CommandError
+
+FSYNC = Choice("appendfsync", "everysec", "always everysec no", "When the AOF is forced to disk.")
+NO_FSYNC_ON_REWRITE = Flag(
+    "no-appendfsync-on-rewrite", False, "Leave the AOF unsynced while a child writes a snapshot."
+)
+TIMESTAMPS = Flag(
+    "aof-timestamp-enabled", False, "Note the time in the AOF, for point-in-time recovery."
+)
+
+_FSYNC_SECONDS = 1.0
+_MISCONF = "MISCONF Errors writing to the AOF file: "
+
+
+class Appender:
+    def __init__(
+        self,
+        engine: Engine,
+        child_is_writing: Callable[[], bool],
+        on_health_change: Callable[[], None],
+    ) -> None:
+        self.size = 0
+        """Of the increment."""
+        self.unwritten = b""
+        """What the disk would not take."""
+        self.fsynced = 0
+        """The offset in `engine.effects.aof` up to which the increment is on the disk."""
+        self.on_fsync: list[Callable[[], None]] = []
+        self.fsyncs_pending = 0
+        self.delayed_fsyncs = 0
+        self.fsync_error = ""
+        self._write_error = ""
+        self._engine = engine
+        self._sink = engine.effects.aof
+        self._child_is_writing = child_is_writing
+        self._on_health_change = on_health_change
+        self._descriptor = -1
+        self._written = 0
+        self._fsync_due = 0.0
+        self._noted_second = 0
+        engine.before_output.append(self.flush)
+
+    @property
+    def refusal(self) -> str:
+        """The error for writes, if they must be refused."""
+        reason = self._write_error or self.fsync_error
+        return reason and _MISCONF + reason
+
+    def append_to(self, descriptor: int) -> None:
+        """Take over an open file. Whatever was meant for the last one must have been flushed."""
+        self._close_file()
+        self._descriptor = descriptor
+        self.size = os.fstat(descriptor).st_size
+        self._noted_second = 0
+        self._sink.selected = ANY_DATABASE
+        self._sink.active = True
+
+    def stop(self) -> None:
+        self.flush()
+        self._close_file()
+        self._sink.active = False
+        self.unwritten = b""
+        self._write_error = self.fsync_error = ""
+        self._on_health_change()
+
+    def flush(self) -> None:
+        if not self._sink.has_data:
+            return
+        data = self._sink.take()
+        if TIMESTAMPS.value:
+            data = self._timestamp() + data
+        if self.unwritten:
+            # With writes refused, this can only be expiry, which no client need wait for.
+            self.unwritten += data
+        elif not self._write(data):
+            self._withdraw_acknowledgements()
+        self._engine.effects.aof_written = self._sink.taken
+
+    def retry(self) -> bool:
+        """Write all that there is to write. True if that worked."""
+        self.flush()
+        return not self.unwritten or self._write(self.unwritten)
+
+    def tick(self) -> None:
+        if not (self._sink.active and self.retry()) or time.monotonic() < self._fsync_due:
+            return
+        if self.fsync_error or (FSYNC.value != "no" and self._may_fsync()):
+            self._fsync_due = time.monotonic() + _FSYNC_SECONDS
+            self.delayed_fsyncs += bool(self.fsyncs_pending)
+            self.fsync_in_background()
+
+    def fsync_in_background(self) -> None:
+        if self._sink.active and self.fsynced < self._written and not self.fsyncs_pending:
+            self._submit_fsync(self._descriptor)
+
+    def announce_fsync(self) -> None:
+        for listener in self.on_fsync:
+            listener()
+
+    def _may_fsync(self) -> bool:
+        return not (NO_FSYNC_ON_REWRITE.value and self._child_is_writing())
+
+    def _write(self, data: bytes) -> bool:
+        descriptor = self._descriptor
+        at_once = FSYNC.value == "always" and self._may_fsync()
+        try:
+            done = os.pwrite(descriptor, data, self.size)
+            while done < len(data):
+                done += os.pwrite(descriptor, memoryview(data)[done:], self.size + done)
+            if at_once:
+                files.sync_data(descriptor)
+        except OSError as error:
+            self._note_failure(data, error)
+            return False
+        self.size += done
+        self._written = self._sink.taken
+        if self.unwritten:
+            log.warning("The AOF can be written again")
+            self.unwritten, self._write_error = b"", ""
+            self._on_health_change()
+        if at_once and not self.fsyncs_pending:
+            self._note_fsync(self._written)
+        return True
+
+    def _note_failure(self, data: bytes, error: OSError) -> None:
+        # Should this fail too, the next attempt writes the same bytes over the torn record.
+        with suppress(OSError):
+            os.ftruncate(self._descriptor, self.size)
+        self.unwritten = data
+        if error.strerror != self._write_error:
+            log.warning("Cannot write to the AOF, so writes are refused: %s", error.strerror)
+            self._write_error = error.strerror or repr(error)
+            self._on_health_change()
+
+    def _withdraw_acknowledgements(self) -> None:
+        """Some replies are about to confirm writes that missed the file. They become errors."""
+        engine = self._engine
+        for client in list(engine.clients.values()):
+            if client.aof_offset > engine.effects.aof_written and not client.privileged:
+                _withdraw(client, CommandError(self.refusal))
+
+    def _timestamp(self) -> bytes:
+        second = self._engine.keyspace.now // 1000
+        if second <= self._noted_second:
+            return b""
+        self._noted_second = second
+        return b"#TS:%d\r\n" % second
+
+    def _close_file(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            if self.size:
+                self._submit_fsync(descriptor)
+            files.in_background(lambda: os.close(descriptor))
+
+    def _submit_fsync(self, descriptor: int) -> None:
+        offset = self._written
+        self.fsyncs_pending += 1
+        files.in_background(
+            lambda: files.sync_data(descriptor), lambda error: self._after_fsync(offset, error)
+        )
+
+    def _after_fsync(self, offset: int, error: BaseException | None) -> None:
+        self.fsyncs_pending -= 1
+        if not self._sink.active:
+            return
+        if error is None:
+            self._note_fsync(offset)
+        else:
+            log.warning("Cannot fsync the AOF, so writes are refused: %s", error)
+        self.fsync_error = "" if error is None else str(error)
+        self._on_health_change()
+
+    def _note_fsync(self, offset: int) -> None:
+        self.fsynced = max(self.fsynced, offset)
+        self.announce_fsync()
+
+
+def open_increment(path: Path, new: bool) -> int:
+    if new:
+        files.discard(path)
+    descriptor = os.open(path, os.O_WRONLY | (os.O_CREAT if new else 0), files.OWNER_ONLY)
+    with suppress(PermissionError):  # Redis may have made it, as another user
+        os.fchmod(descriptor, files.OWNER_ONLY)
+    return descriptor
+
+
+def _withdraw(client: Client, error: CommandError) -> None:
+    replies = hiredis.Reader()
+    replies.feed(client.output.getvalue())
+    if not replies.has_data():
+        return
+    replies.gets()
+    is_alone = not replies.has_data()
+    if is_alone and client.last_command is not None and client.last_command.flags & READONLY:
+        return  # a read that came across an expired key
+    client.output.truncate(0)
+    client.engine.stats.count_error(error)
+    client.push(error)
+    if not is_alone:
+        # There is no telling which replies of a pipeline confirm writes.
+        client.close_after_reply()

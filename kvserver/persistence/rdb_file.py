@@ -1,0 +1,216 @@
+"""A whole RDB file, to and from a keyspace. Both work in steps, for the caller to pace."""
+
+import os
+import struct
+from typing import BinaryIO, Final
+
+from kvserver import REDIS_VERSION, __version__
+from kvserver.config.settings import IMMUTABLE, Flag
+from kvserver.rdb import format as rdb
+from kvserver.rdb.decode import read_value
+from kvserver.rdb.encode import type_of, write_value
+from kvserver.rdb.format import RdbError
+from kvserver.rdb.reader import Reader
+from kvserver.rdb.writer import Writer
+from kvserver.resp.text import quote
+from kvserver.store.database import Database
+from kvserver.store.keyspace import Keyspace
+from kvserver.store.usage import frequency_of, pack_frequency
+from kvserver.values.base import Value
+
+CHECKSUM: Final = Flag("rdbchecksum", True, "End snapshots with a checksum.", IMMUTABLE)
+
+NOT_GIVEN: Final = -1
+_STEP_BYTES: Final = 4 * 1024 * 1024
+
+
+def set_usage(db: Database, key: bytes, idle_seconds: int, frequency: int) -> None:
+    """Give a key whichever of the two the eviction policy goes by."""
+    keyspace = db.keyspace
+    slot = db.table.index.slots[key]
+    if keyspace.counting_uses and frequency != NOT_GIVEN:
+        db.table.usage[slot] = pack_frequency(frequency, keyspace.now)
+    elif not keyspace.counting_uses and idle_seconds != NOT_GIVEN:
+        db.table.usage[slot] = max(keyspace.now - idle_seconds * 1000, 0)
+
+
+class RdbSaver:
+    """The keyspace must not change between steps."""
+
+    def __init__(
+        self, file: BinaryIO, keyspace: Keyspace, libraries: list[bytes], aux: dict[bytes, bytes]
+    ) -> None:
+        self._file = file
+        self._writer = Writer(file)
+        self._keyspace = keyspace
+        self._databases = [db for db in reversed(keyspace.databases) if db.table.size]
+        self._slot = 0
+        self._write_header(libraries, aux)
+
+    def step(self, keys: int) -> bool:
+        """Write up to this many keys. False once the file is complete."""
+        if not self._databases:
+            self._writer.byte(rdb.END)
+            self._file.write(self._writer.finish(CHECKSUM.value))
+            return False
+        db = self._databases[-1]
+        if self._slot == 0:
+            self._write_selection(db)
+        stop = min(self._slot + keys, db.table.size)
+        for slot in range(self._slot, stop):
+            self._write_key(db, slot)
+        self._slot = stop
+        if stop == db.table.size:
+            self._databases.pop()
+            self._slot = 0
+        return True
+
+    def _write_header(self, libraries: list[bytes], aux: dict[bytes, bytes]) -> None:
+        writer = self._writer
+        newer = any(db.table.keys_with_field_deadlines for db in self._databases)
+        version = rdb.FIELD_DEADLINES_VERSION if newer else rdb.PORTABLE_VERSION
+        writer.raw(rdb.MAGIC + b"%04d" % version)
+        usual = {
+            b"redis-ver": REDIS_VERSION.encode(),
+            b"redis-bits": b"%d" % (struct.calcsize("P") * 8),
+            b"ctime": b"%d" % (self._keyspace.now // 1000),
+            b"used-mem": b"%d" % self._keyspace.used_memory,
+            b"kvserver-ver": __version__.encode(),
+        }
+        for name, value in (usual | aux).items():
+            writer.byte(rdb.AUX)
+            writer.string(name)
+            writer.string(value)
+        for source in libraries:
+            writer.byte(rdb.FUNCTION)
+            writer.string(source)
+
+    def _write_selection(self, db: Database) -> None:
+        writer = self._writer
+        writer.byte(rdb.SELECT)
+        writer.length(db.index)
+        writer.byte(rdb.RESIZE)
+        writer.length(db.table.size)
+        writer.length(db.table.deadline_count)
+
+    def _write_key(self, db: Database, slot: int) -> None:
+        writer, keyspace, table = self._writer, self._keyspace, db.table
+        deadline = table.deadlines[slot]
+        if deadline:
+            writer.byte(rdb.DEADLINE_MS)
+            writer.int64(deadline)
+        if keyspace.counting_uses:
+            writer.byte(rdb.FREQUENCY)
+            writer.byte(frequency_of(table.usage[slot], keyspace.now))
+        elif keyspace.used_memory * 2 > keyspace.eviction.limit:
+            # Idle times matter only where keys may soon be evicted.
+            writer.byte(rdb.IDLE)
+            writer.length(max(keyspace.now - table.usage[slot], 0) // 1000)
+        value = table.values[slot]
+        writer.byte(type_of(value))
+        writer.string(table.index.keys[slot])
+        write_value(writer, value)
+
+
+class RdbLoader:
+    """Its methods raise RdbError, and `reader.offset` then tells where."""
+
+    def __init__(self, file: BinaryIO, keyspace: Keyspace, keep_expired: bool) -> None:
+        self.reader = Reader(b"", file, os.fstat(file.fileno()).st_size)
+        self.keyspace = keyspace
+        self.aux: dict[bytes, bytes] = {}
+        self.libraries: list[bytes] = []
+        self.keys_loaded = 0
+        self.keys_expired = 0
+        self.may_overwrite = False
+        self._keep_expired = keep_expired
+        self._version = 0
+        self._db = keyspace.databases[0]
+        # These three describe the next key.
+        self._deadline = 0
+        self._idle_seconds = NOT_GIVEN
+        self._frequency = NOT_GIVEN
+
+    def step(self, records: int) -> bool:
+        """Read up to this many records. False once the file has ended."""
+        reader = self.reader
+        if not self._version:
+            self._read_header()
+        pause_at = reader.offset + _STEP_BYTES
+        while records and reader.offset < pause_at:
+            records -= 1
+            opcode = reader.byte()
+            if opcode < rdb.SLOT_INFO:
+                self._read_key(opcode)
+            elif opcode == rdb.END:
+                self._verify_checksum()
+                return False
+            else:
+                self._read_note(opcode)
+        return True
+
+    def _read_header(self) -> None:
+        header = self.reader.raw(len(rdb.MAGIC) + 4)
+        version = header.removeprefix(rdb.MAGIC)
+        if len(version) != 4 or not version.isdigit():
+            raise RdbError(f"it starts with {quote(header)}, unlike an RDB file of Redis")
+        self._version = int(version)
+        if not 1 <= self._version <= rdb.NEWEST_VERSION:
+            raise RdbError(f"RDB version {self._version} is not one of 1 to {rdb.NEWEST_VERSION}")
+
+    def _read_key(self, kind: int) -> None:
+        key = self.reader.string()
+        value = read_value(self.reader, kind)
+        if 0 < self._deadline < self.keyspace.now and not self._keep_expired:
+            self.keys_expired += 1
+        elif not (isinstance(value, Value) and value.is_gone()):  # old servers could save those
+            self._add(key, value)
+        self._deadline = 0
+        self._idle_seconds = self._frequency = NOT_GIVEN
+
+    def _add(self, key: bytes, value: bytes | Value) -> None:
+        db = self._db
+        size = db.table.size
+        db.set(key, value, self._deadline)
+        if db.table.size == size and not self.may_overwrite:
+            raise RdbError(f"the key {quote(key[:100])} occurs twice")
+        if self._idle_seconds != NOT_GIVEN or self._frequency != NOT_GIVEN:
+            set_usage(db, key, self._idle_seconds, self._frequency)
+        self.keys_loaded += 1
+
+    def _read_note(self, opcode: int) -> None:
+        reader = self.reader
+        if opcode == rdb.DEADLINE_MS:
+            self._deadline = max(reader.int64(), 1)
+        elif opcode == rdb.IDLE:
+            self._idle_seconds = reader.length()
+        elif opcode == rdb.FREQUENCY:
+            self._frequency = reader.byte()
+        elif opcode == rdb.DEADLINE_SECONDS:
+            self._deadline = max(int.from_bytes(reader.raw(4), "little") * 1000, 1)
+        elif opcode == rdb.SELECT:
+            self._select(reader.length())
+        elif opcode in (rdb.RESIZE, rdb.SLOT_INFO):
+            for _ in range(2 if opcode == rdb.RESIZE else 3):
+                reader.length()  # mere hints at sizes
+        elif opcode == rdb.AUX:
+            name = reader.string()
+            self.aux[name] = reader.string()
+        elif opcode == rdb.FUNCTION:
+            self.libraries.append(reader.string())
+        elif opcode == rdb.MODULE_AUX:
+            raise RdbError("it holds the data of a module, and kvserver has no modules")
+        else:
+            raise RdbError("it holds functions in the format of a Redis 7.0 release candidate")
+
+    def _select(self, index: int) -> None:
+        databases = self.keyspace.databases
+        if index >= len(databases):
+            raise RdbError(f"it uses database {index}, but `databases` is {len(databases)}")
+        self._db = databases[index]
+
+    def _verify_checksum(self) -> None:
+        if self._version >= rdb.FIRST_VERSION_WITH_CHECKSUM:
+            actual = self.reader.checksum()
+            if int.from_bytes(self.reader.raw(8), "little") not in (actual, 0):
+                raise RdbError("the checksum is wrong, so something before it is damaged")

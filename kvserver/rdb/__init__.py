@@ -1,0 +1,1 @@
+"""The RDB format, of snapshots and of DUMP payloads."""
