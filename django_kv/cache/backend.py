@@ -11,7 +11,8 @@ from django.core.cache.backends.base import (
 )
 from django.core.exceptions import ImproperlyConfigured
 
-from django_kv.cache.entries import ABSENT, Entries, entries_of, incr_error, milliseconds
+from django_kv.cache.codec import ABSENT
+from django_kv.cache.entries import Entries, entries_of, incr_error, milliseconds
 from django_kv.cache.raw import Pipeline, raw_command, script_command
 from django_kv.cache.stampede import Fill
 from django_kv.cache.tags import tag_names
@@ -20,7 +21,7 @@ from django_kv.keys import escape_glob
 from django_kv.locks import Lock
 from django_kv.transport import Client, Operation, Scan
 from django_kv.transport.local import MISS, LocalCache
-from django_kv.transport.operations import Argument
+from django_kv.transport.operations import Argument, CacheRead
 from django_kv.transport.registry import alias_of, client_for
 
 T = TypeVar("T")
@@ -40,12 +41,18 @@ class KVCache(BaseCache):
         super().__init__({**params, "OPTIONS": {}})
         cls = type(self)
         self._own_make_key = cls.make_key is KVCache.make_key
-        self._plain_keys = self._own_make_key and cls.validate_key is BaseCache.validate_key
+        self._plain_keys = False
         try:
             self.default_timeout = _default_timeout(params)
             self.client = client_for(location, params)
             self._entries = entries_of(self.client)
             self._local = self.client.local
+            self._plain_keys = (
+                self._own_make_key
+                and cls.validate_key is BaseCache.validate_key
+                and cls.make_and_validate_key is KVCache.make_and_validate_key
+                and not self.client.config.key_start
+            )
         except ImproperlyConfigured as error:
             # Django's own checks make every backend, and must survive to report this one.
             stand_in: Any = _Misconfigured(str(error))
@@ -57,16 +64,11 @@ class KVCache(BaseCache):
         return self.client.keys.claim(str(super().make_key(key, version)))
 
     def make_and_validate_key(self, key: Any, version: Version = None) -> str:
-        if self._plain_keys and self.key_func is default_key_func:
-            number = self.version if version is None else version
+        number = self.version if version is None else version
+        if self._plain_keys and self.key_func is default_key_func and type(number) is int:
             name = f"{self.key_prefix}:{number}:{key!s}"
-            if (
-                type(number) is int
-                and len(name) <= MEMCACHE_MAX_KEY_LENGTH
-                and " " not in name
-                and name.isprintable()
-                and not self.client.config.key_start
-            ):
+            # Quicker than validate_key(), and no less strict.
+            if len(name) <= MEMCACHE_MAX_KEY_LENGTH and " " not in name and name.isprintable():
                 return name
         make_key = super().make_key if self._own_make_key else self.make_key
         name = str(make_key(key, version))
@@ -74,8 +76,17 @@ class KVCache(BaseCache):
         return self.client.keys.claim(name)
 
     def _names(self, keys: Iterable[Any], version: Version) -> dict[str, Any]:
-        name = self.make_and_validate_key
-        return {name(key, version): key for key in keys}
+        """Map full names to the keys that they stand for."""
+        keys = list(keys)
+        number = self.version if version is None else version
+        if keys and self._plain_keys and self.key_func is default_key_func and type(number) is int:
+            start = f"{self.key_prefix}:{number}:"
+            names = {start + str(key): key for key in keys}
+            text = "".join(names)
+            longest = max(map(len, names))
+            if longest <= MEMCACHE_MAX_KEY_LENGTH and " " not in text and text.isprintable():
+                return names
+        return {self.make_and_validate_key(key, version): key for key in keys}
 
     def _ttl(self, timeout: Any) -> int | None:
         if timeout is DEFAULT_TIMEOUT:
@@ -106,7 +117,7 @@ class KVCache(BaseCache):
         name = self.make_and_validate_key(key, version)
         local = self._local
         if not local or (data := local.get(name)) is MISS:
-            data = self._run(self._entries.get(name))
+            data = self._run(CacheRead("GET", name))
             if local:
                 local.missed(name, data)
         return self._entries.decode(name, data, default)
@@ -115,18 +126,25 @@ class KVCache(BaseCache):
         name = self.make_and_validate_key(key, version)
         local = self._local
         if not local or (data := local.get(name)) is MISS:
-            data = await self._arun(self._entries.get(name))
+            data = await self._arun(CacheRead("GET", name))
             if local:
                 local.missed(name, data)
         return self._entries.decode(name, data, default)
 
     def get_many(self, keys: Iterable[Any], version: Version = None) -> dict[Any, Any]:
         names = self._names(keys, version)
-        return self._decode_many(names, self._run(self._entries.get_many(list(names)), {}))
+        found = self._local.get_many(names) if self._local else {}
+        if len(found) < len(names):
+            found |= self._run(self._entries.get_many([n for n in names if n not in found]), {})
+        return self._decode_many(names, found)
 
     async def aget_many(self, keys: Iterable[Any], version: Version = None) -> dict[Any, Any]:
         names = self._names(keys, version)
-        return self._decode_many(names, await self._arun(self._entries.get_many(list(names)), {}))
+        found = self._local.get_many(names) if self._local else {}
+        if len(found) < len(names):
+            missing = [name for name in names if name not in found]
+            found |= await self._arun(self._entries.get_many(missing), {})
+        return self._decode_many(names, found)
 
     def _decode_many(self, names: dict[str, Any], found: dict[str, Any]) -> dict[Any, Any]:
         decode = self._entries.decode
@@ -139,12 +157,12 @@ class KVCache(BaseCache):
     def has_key(self, key: Any, version: Version = None) -> bool:
         name = self.make_and_validate_key(key, version)
         known = self._has_locally(name)
-        return bool(self._run(self._entries.exists(name))) if known is None else known
+        return bool(self._run(CacheRead("EXISTS", name))) if known is None else known
 
     async def ahas_key(self, key: Any, version: Version = None) -> bool:
         name = self.make_and_validate_key(key, version)
         known = self._has_locally(name)
-        return bool(await self._arun(self._entries.exists(name))) if known is None else known
+        return bool(await self._arun(CacheRead("EXISTS", name))) if known is None else known
 
     def _has_locally(self, name: str) -> bool | None:
         if local := self._local:
@@ -250,8 +268,7 @@ class KVCache(BaseCache):
     def _set_many(
         self, data: Mapping[Any, Any], timeout: Any, version: Version, tags: Iterable[str]
     ) -> Operation[Any]:
-        name = self.make_and_validate_key
-        items = {name(key, version): value for key, value in data.items()}
+        items = {name: data[key] for name, key in self._names(data, version).items()}
         return self._entries.set_many(items, self._ttl(timeout), tags)
 
     def touch(self, key: Any, timeout: Any = DEFAULT_TIMEOUT, version: Version = None) -> bool:

@@ -6,6 +6,7 @@ so entries stay readable when COMPRESSOR changes.
 """
 
 import json
+import logging
 import pickle
 import re
 import sys
@@ -21,6 +22,9 @@ from django.utils.module_loading import import_string
 
 from django_kv.conf import Config
 
+logger = logging.getLogger("django_kv.cache")
+
+ABSENT: Final[Any] = object()
 COMPRESSOR_MODULES: Final = {
     "zlib": "zlib",
     "gzip": "gzip",
@@ -30,6 +34,7 @@ COMPRESSOR_MODULES: Final = {
 }
 # Python refuses to print integers much longer than this.
 MAX_DECIMAL_BITS: Final = 14_000
+PICKLE_PROTOCOL: Final = 5
 PICKLE_START: Final = 0x80
 
 _recognize = re.compile(
@@ -48,7 +53,7 @@ class Codec:
     def encode(self, value: Any) -> bytes:
         if type(value) is int and value.bit_length() < MAX_DECIMAL_BITS:
             return b"%d" % value
-        data = self._dumps(value)
+        data = pickle.dumps(value, PICKLE_PROTOCOL) if self._is_pickle else self._dumps(value)
         if self._compress and len(data) >= self._compress_min_size:
             compressed = self._compress(data)
             if len(compressed) < len(data):
@@ -58,18 +63,25 @@ class Codec:
         # It would be read back as a number, or as compressed. Really compressing it settles that.
         return zlib.compress(data)
 
-    def decode(self, data: bytes) -> Any:
-        if data and data[0] != PICKLE_START and (found := _recognize(data)):
-            if found.lastgroup == "int":
-                return int(data)
-            data = import_module(COMPRESSOR_MODULES[str(found.lastgroup)]).decompress(data)
-        return self._loads(data)
+    def decode(self, key: str, data: bytes | None, default: Any = ABSENT) -> Any:
+        """Return `default` if there is no data, or if it cannot be read."""
+        if data is None:
+            return default
+        try:
+            if data and data[0] != PICKLE_START and (found := _recognize(data)):
+                if found.lastgroup == "int":
+                    return int(data)
+                data = import_module(COMPRESSOR_MODULES[str(found.lastgroup)]).decompress(data)
+            return self._loads(data)
+        except Exception:
+            logger.warning("Cannot decode the value at %r, so it is a miss.", key, exc_info=True)
+            return default
 
 
 def _serializer(choice: Any) -> tuple[Callable[[Any], bytes], Callable[[bytes], Any]]:
     name = choice.strip().lower() if isinstance(choice, str) else None
     if name == "pickle":
-        return partial(pickle.dumps, protocol=5), pickle.loads
+        return pickle.dumps, pickle.loads
     if name == "json":
         to_json = DjangoJSONEncoder(separators=(",", ":")).encode
         return lambda value: to_json(value).encode(), json.loads

@@ -7,17 +7,18 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from functools import cache
+from itertools import chain
 from typing import Any, Final
 
 from django_kv import lua
 from django_kv.cache.codec import Codec
 from django_kv.cache.tags import Tags, tag_names
 from django_kv.exceptions import ReplyError, Unavailable
-from django_kv.transport import Batch, Client, Command, Operation, Scan, Steps
+from django_kv.transport import Batch, Client, Command, Operation, Read, Scan, Steps, Write
+from django_kv.transport.operations import CacheRead
 
 logger = logging.getLogger("django_kv.cache")
 
-ABSENT: Final[Any] = object()
 INCR: Final = lua.load("cache_incr")
 OUTAGE_LOG_INTERVAL: Final = 10.0
 # Longer than this is for ever. It keeps expiry times exact in Lua's numbers.
@@ -46,7 +47,7 @@ class Entries:
         self.tags = Tags(client)
         codec = Codec(client.config)
         self.encode = codec.encode
-        self._decode = codec.decode
+        self.decode = codec.decode
         self._jitter = client.config.ttl_jitter
         self._outage_logged_at = -math.inf
 
@@ -58,35 +59,14 @@ class Entries:
             self._outage_logged_at = now
             logger.warning("Treating the cache as empty: %s", error)
 
-    def decode(self, key: str, data: bytes | None, default: Any = ABSENT) -> Any:
-        if data is None:
-            return default
-        try:
-            return self._decode(data)
-        except Exception:
-            logger.warning("Cannot decode the value at %r, so it is a miss.", key, exc_info=True)
-            return default
-
-    def get(self, key: str) -> Command[bytes | None]:
-        return Command("GET", key, key=key, idempotent=True, replica=True)
-
-    def exists(self, key: str) -> Command[bool]:
-        return Command("EXISTS", key, key=key, idempotent=True, replica=True, decode=bool)
-
     def get_many(self, keys: Sequence[str]) -> Steps[dict[str, bytes | None]]:
-        local = self.client.local
-        found = local.get_many(keys) if local else {}
-        missing = [key for key in keys if key not in found] if found else keys
-        groups = self.client.by_slot(missing)
-        reads: list[Command[list[bytes | None]]] = [
-            Command("MGET", *group, key=group[0], idempotent=True, replica=True) for group in groups
-        ]
+        groups = self.client.by_slot(keys)
+        reads: list[Command[list[bytes | None]]] = [CacheRead("MGET", *group) for group in groups]
         replies = [(yield reads[0])] if len(reads) == 1 else (yield Batch(reads))
-        for group, values in zip(groups, replies, strict=True):
-            found.update(zip(group, values, strict=True))
-        if local:
-            for key in missing:
-                local.missed(key, found[key])
+        found = dict(zip(chain(*groups), chain(*replies), strict=True))
+        if local := self.client.local:
+            for key, data in found.items():
+                local.missed(key, data)
         return found
 
     def set(
@@ -106,15 +86,15 @@ class Entries:
     def set_many(
         self, items: Mapping[str, Any], ttl: int | None, tags: Iterable[str] = ()
     ) -> Operation[Any]:
-        encoded = {key: self.encode(value) for key, value in items.items()}
         if ttl == 0:
-            return self.delete_many(list(encoded))
+            return self.delete_many(list(items))
+        encode, jitter = self.encode, self._jitter
         writes = [
-            _set(key, data, self.jittered(ttl) if self._jitter else ttl)
-            for key, data in encoded.items()
+            _set(key, encode(value), self.jittered(ttl) if jitter else ttl)
+            for key, value in items.items()
         ]
         if writes and (names := tag_names(tags)):
-            return self.tags.write(writes, list(encoded), names, ttl)
+            return self.tags.write(writes, list(items), names, ttl)
         return Batch(writes)
 
     def jittered(self, ttl: int | None) -> int | None:
@@ -129,7 +109,7 @@ class Entries:
         return bool((yield from self._tagged(write, key, tags, ttl)))
 
     def delete(self, key: str) -> Operation[int]:
-        return self.tags.delete([key]) if self.tags.in_use else Command("DEL", key, key=key)
+        return self.tags.delete([key]) if self.tags.in_use else Write("DEL", key)
 
     def delete_many(self, keys: Sequence[Any]) -> Steps[int]:
         if self.tags.in_use:
@@ -139,12 +119,8 @@ class Entries:
     def touch(self, key: str, ttl: int | None) -> Steps[bool]:
         if ttl == 0:
             return bool((yield from self.delete_many([key])))
-        change: Command[int] = (
-            Command("PERSIST", key, key=key)
-            if ttl is None
-            else Command("PEXPIRE", key, ttl, key=key)
-        )
-        tags, _, exists = yield Batch([self.tags.of(key), change, Command("EXISTS", key, key=key)])
+        change: Command[int] = Write("PERSIST", key) if ttl is None else Write("PEXPIRE", key, ttl)
+        tags, _, exists = yield Batch([self.tags.of(key), change, Read("EXISTS", key)])
         if tags and exists:
             yield from self.tags.write([], [key], tags, ttl)
         return bool(exists)
@@ -161,7 +137,7 @@ class Entries:
     def move(self, source: str, target: str) -> Steps[bool]:
         """Rename an entry, which on a Cluster may change its node. It keeps its TTL and tags."""
         data, left, tags = yield Batch(
-            [Command("GET", source, key=source), self.ttl(source), self.tags.of(source)]
+            [Read("GET", source), self.ttl(source), self.tags.of(source)]
         )
         if data is None or left == 0:
             return False
@@ -196,7 +172,7 @@ class Entries:
 
     def _unlink(self, keys: Sequence[Any]) -> Steps[int]:
         groups = self.client.by_slot(keys)
-        return sum((yield Batch(Command("UNLINK", *group, key=group[0]) for group in groups)))
+        return sum((yield Batch(Write("UNLINK", *group) for group in groups)))
 
     def _tagged(
         self, write: Command[Any], key: str, tags: list[str], ttl: int | None
@@ -220,8 +196,9 @@ def incr_error(key: object, error: ReplyError) -> Exception:
 
 
 def _set(key: str, data: bytes, ttl: int | None, condition: str = "") -> Command[Any]:
-    args = ("SET", key, data) if ttl is None else ("SET", key, data, "PX", ttl)
-    return Command(*args, condition, key=key) if condition else Command(*args, key=key)
+    if condition:
+        return Write("SET", key, data, condition, *(() if ttl is None else ("PX", ttl)))
+    return Write("SET", key, data) if ttl is None else Write("SET", key, data, "PX", ttl)
 
 
 def _seconds_left(reply: int) -> float | None:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final
 
-from django_kv.cache.entries import ABSENT, Entries
+from django_kv.cache.codec import ABSENT
+from django_kv.cache.entries import Entries
 from django_kv.exceptions import KVError, Unavailable
 from django_kv.locks import Lock
-from django_kv.transport import Batch, Call, Command, Steps
+from django_kv.transport import Batch, Call, Command, Read, Steps
 from django_kv.transport.registry import alias_of
 
 logger = logging.getLogger("django_kv.cache")
@@ -65,7 +66,7 @@ class Fill:
 
     def _read(self) -> Steps[tuple[Any, bool]]:
         key = self.key
-        get: Command[bytes | None] = Command("GET", key, key=key, idempotent=True)
+        get: Command[bytes | None] = Read("GET", key)
         if self.stale:
             data, left = yield Batch([get, self.entries.ttl(key)])
         else:

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Final
 
 from django_kv import lua
-from django_kv.transport import Batch, Client, Command, Steps
+from django_kv.transport import Batch, Client, Command, Read, Steps, Write
 
 UPDATE_INDEX: Final = lua.load("cache_index")
 PAGE: Final = 500
@@ -57,7 +57,7 @@ class Tags:
 
     def delete(self, keys: Sequence[str], known_tag: str | None = None) -> Steps[int]:
         """Delete entries along with their places in the index, and return how many there were."""
-        unlinks: list[Command[int]] = [Command("UNLINK", key, key=key) for key in keys]
+        unlinks: list[Command[int]] = [Write("UNLINK", key) for key in keys]
         replies = yield Batch([*unlinks, *map(self.of, keys)])
         members: dict[str, list[str]] = defaultdict(list)
         for key, tags in zip(keys, replies[len(keys) :], strict=True):
@@ -86,7 +86,7 @@ class Tags:
 
     def _sweep(self, tag: str, count: int) -> Steps[None]:
         sample = yield _members(self._own("tag", tag), "ZRANDMEMBER", count)
-        present = yield Batch(Command("EXISTS", key, key=key, idempotent=True) for key in sample)
+        present = yield Batch(Read("EXISTS", key) for key in sample)
         if gone := [key for key, exists in zip(sample, present, strict=True) if not exists]:
             yield from self.delete(gone, tag)
 

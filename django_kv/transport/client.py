@@ -14,7 +14,7 @@ from django_kv.transport.cluster import ClusterRouter
 from django_kv.transport.connection import pack_command
 from django_kv.transport.local import MISS, LocalCache
 from django_kv.transport.node import Exchange
-from django_kv.transport.operations import Batch, Call, Command, Operation, Primaries, Sleep
+from django_kv.transport.operations import Batch, Call, Command, Operation, Primaries, Read, Sleep
 from django_kv.transport.redis_py import make_client
 from django_kv.transport.refusals import Refusal
 from django_kv.transport.replication import ReplicaWait
@@ -39,72 +39,52 @@ class Client:
         self.keys = config.keys
         self.may_have_replicas = config.location.kind != "embedded"
         self._router: Router = ROUTERS[config.location.kind](config)
+        self._node_for = self._router.node_for
         self.local = _local_cache(config, self._router)
         self.replicated = ReplicaWait(self._router, config).replicated
         self._forced_local = self.local if config.local_cache else None
         self._redis_py: Any = None
 
     def run(self, operation: Operation[T]) -> T:
-        step: Any = operation
-        kind = type(step)
-        result: Any = None
-        if kind is Command:
-            if node := self._router.node_for(step):
-                try:
-                    result = node.exchange(pack_command(step.args), 0, step.block)
-                except Unavailable as error:
-                    result = error
-                if not isinstance(result, KVError):
-                    return self._decode(step, result)  # type: ignore[no-any-return]
-            result = self._drive(self._reroute(step, result))
-        elif kind is GeneratorType:
-            result = self._drive(step)
-        elif kind is Exchange:
-            result = step.node.exchange(step.payload, step.replies, step.block)
-        elif kind is Sleep:
-            time.sleep(step.seconds)
-        elif kind is Call:
-            result = step.function()
-        elif kind is Future:
-            result = step.result()
-        else:
-            result = self._drive(self._expand(step))
-        return result  # type: ignore[no-any-return]
+        if not isinstance(operation, Command):
+            steps: Routing[T] = self._expand(operation)
+            return self._drive(steps)
+        reply: Any = None
+        if node := self._node_for(operation):
+            try:
+                reply = node.exchange(pack_command(operation.args), 0, operation.block)
+            except Unavailable as error:
+                reply = error
+            if not isinstance(reply, KVError):
+                if self._forced_local and not operation.replica:
+                    self._forced_local.wrote()
+                result: T = operation.decode(reply) if operation.decode else reply
+                return result
+        return self._drive(self._reroute(operation, reply))
 
     async def arun(self, operation: Operation[T]) -> T:
-        step: Any = operation
-        kind = type(step)
-        result: Any = None
-        if kind is Command:
-            if node := self._router.node_for(step):
-                try:
-                    result = await node.aexchange(pack_command(step.args), 0, step.block)
-                except Unavailable as error:
-                    result = error
-                if not isinstance(result, KVError):
-                    return self._decode(step, result)  # type: ignore[no-any-return]
-            result = await self._adrive(self._reroute(step, result))
-        elif kind is GeneratorType:
-            result = await self._adrive(step)
-        elif kind is Exchange:
-            result = await step.node.aexchange(step.payload, step.replies, step.block)
-        elif kind is Sleep:
-            await asyncio.sleep(step.seconds)
-        elif kind is Call:
-            if inspect.isawaitable(result := step.function()):
-                result = await result
-        elif kind is Future:
-            result = await asyncio.wrap_future(step)
-        else:
-            result = await self._adrive(self._expand(step))
-        return result  # type: ignore[no-any-return]
+        if not isinstance(operation, Command):
+            steps: Routing[T] = self._expand(operation)
+            return await self._adrive(steps)
+        reply: Any = None
+        if node := self._node_for(operation):
+            try:
+                reply = await node.aexchange(pack_command(operation.args), 0, operation.block)
+            except Unavailable as error:
+                reply = error
+            if not isinstance(reply, KVError):
+                if self._forced_local and not operation.replica:
+                    self._forced_local.wrote()
+                result: T = operation.decode(reply) if operation.decode else reply
+                return result
+        return await self._adrive(self._reroute(operation, reply))
 
     def read(self, key: str) -> bytes | None:
         """GET from the primary, or from the local cache where that is exactly as good."""
         local = self.local
         value: bytes | None = local.get(key) if local else MISS
         if value is MISS or not (local and local.coherent):
-            value = self.run(Command("GET", key, key=key, idempotent=True))
+            value = self.run(Read("GET", key))
             if local:
                 local.missed(key, value)
         return value
@@ -113,7 +93,7 @@ class Client:
         local = self.local
         value: bytes | None = local.get(key) if local else MISS
         if value is MISS or not (local and local.coherent):
-            value = await self.arun(Command("GET", key, key=key, idempotent=True))
+            value = await self.arun(Read("GET", key))
             if local:
                 local.missed(key, value)
         return value
@@ -141,47 +121,74 @@ class Client:
             self._redis_py = make_client(self.config, socket_path, asynchronous=False)
         return self._redis_py
 
-    def _drive(self, steps: Routing[Any]) -> Any:
+    def _drive(self, steps: Routing[T]) -> T:
         resume: Any = steps.send
         value: Any = None
         while True:
             try:
                 step = resume(value)
             except StopIteration as stop:
-                return stop.value
+                result: T = stop.value
+                return result
+            resume, kind = steps.send, type(step)
             try:
-                resume, value = steps.send, self.run(step)
+                if kind is Exchange:
+                    value = step.node.exchange(step.payload, step.replies, step.block)
+                elif kind is Call:
+                    value = step.function()
+                elif kind is Sleep:
+                    value = None
+                    time.sleep(step.seconds)
+                elif kind is Future:
+                    value = step.result()
+                else:
+                    value = self.run(step)
             except BaseException as error:
                 resume, value = steps.throw, error
 
-    async def _adrive(self, steps: Routing[Any]) -> Any:
+    async def _adrive(self, steps: Routing[T]) -> T:
         resume: Any = steps.send
         value: Any = None
         while True:
             try:
                 step = resume(value)
             except StopIteration as stop:
-                return stop.value
+                result: T = stop.value
+                return result
+            resume, kind = steps.send, type(step)
             try:
-                resume, value = steps.send, await self.arun(step)
+                if kind is Exchange:
+                    value = await step.node.aexchange(step.payload, step.replies, step.block)
+                elif kind is Call:
+                    if inspect.isawaitable(value := step.function()):
+                        value = await value
+                elif kind is Sleep:
+                    value = None
+                    await asyncio.sleep(step.seconds)
+                elif kind is Future:
+                    value = await asyncio.wrap_future(step)
+                else:
+                    value = await self.arun(step)
             except GeneratorExit:
                 raise
             except BaseException as error:
                 resume, value = steps.throw, error
 
-    def _expand(self, step: object) -> Routing[Any]:
-        if isinstance(step, Batch):
-            return self._deliver(step)
-        if isinstance(step, Primaries):
+    def _expand(self, operation: object) -> Routing[Any]:
+        if isinstance(operation, GeneratorType):
+            return operation
+        if isinstance(operation, Batch):
+            return self._deliver(operation)
+        if isinstance(operation, Primaries):
             return self._router.primaries()
-        raise TypeError(f"{type(step).__name__} is not an operation.")
+        raise TypeError(f"{type(operation).__name__} is not an operation.")
 
-    def _reroute(self, command: Command[Any], error: KVError | None) -> Routing[Any]:
+    def _reroute(self, command: Command[T], error: KVError | None) -> Routing[T]:
         """Take the long way with a command whose first try failed or was not possible."""
         if error is not None and not self._router.may_retry(command, error):
             raise error
-        [result] = yield from self._deliver(Batch([command]))
-        return result
+        results: list[T] = yield from self._deliver(Batch([command]))
+        return results[0]
 
     def _deliver(self, batch: Batch) -> Routing[list[Any]]:
         if not batch.commands:
@@ -200,11 +207,6 @@ class Client:
             elif command.decode:
                 replies[index] = command.decode(reply)
         return replies
-
-    def _decode(self, command: Command[Any], reply: Any) -> Any:
-        if self._forced_local and not command.replica:
-            self._forced_local.wrote()
-        return command.decode(reply) if command.decode else reply
 
 
 def _local_cache(config: Config, router: Router) -> LocalCache | None:

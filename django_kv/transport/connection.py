@@ -78,14 +78,20 @@ class Connection:
             sent += self.write(view[sent:])
 
     def receive(self, timeout: float) -> Any:
-        while (reply := self.reader.gets()) is INCOMPLETE:
+        """Wait for a reply that has not been fed to the parser in full."""
+        while True:
             if not self.poll(timeout * 1000):
                 raise TimeoutError(f"no reply in {timeout:g} s")
             self.fill()
-        return reply
+            if (reply := self.reader.gets()) is not INCOMPLETE:
+                return reply
 
     def receive_many(self, count: int, timeout: float) -> list[Any]:
-        return [self.receive(timeout) for _ in range(count)]
+        parse = self.reader.gets
+        return [
+            self.receive(timeout) if (reply := parse()) is INCOMPLETE else reply
+            for _ in range(count)
+        ]
 
     def ask(self, commands: Sequence[tuple[Any, ...]], timeout: float) -> list[Any]:
         self.send(b"".join(map(pack_command, commands)), timeout)

@@ -9,7 +9,7 @@ import select
 import sys
 import threading
 from collections import OrderedDict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from functools import partial
 from os import getpid
@@ -78,7 +78,7 @@ class LocalCache:
         self._credit += HIT_CREDIT
         return entry.value
 
-    def get_many(self, keys: Sequence[str]) -> dict[str, bytes | None]:
+    def get_many(self, keys: Collection[str]) -> dict[str, bytes | None]:
         found: dict[str, bytes | None] = {}
         if not self._entries.keys().isdisjoint(keys) and self._is_current():
             entries, now = self._entries, monotonic()

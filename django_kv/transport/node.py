@@ -35,7 +35,10 @@ class Node:
     ) -> Generator[Exchange, Any, list[Any]]:
         """Return each command's raw reply. `asking` follows a Cluster's ASK."""
         # Scripts go by their source: one repeated after NOSCRIPT would run out of order.
-        parts = [pack_command(command.self_contained_args) for command in commands]
+        parts = [
+            pack_command(("EVAL", each.script.source, *each.args[2:]) if each.script else each.args)
+            for each in commands
+        ]
         block = sum([command.block for command in commands])
         if atomic:
             parts = [ASKING, MULTI, *parts, EXEC] if asking else [MULTI, *parts, EXEC]

@@ -21,10 +21,17 @@ class Command(Generic[T]):
     `idempotent` lets it be sent again when the connection broke before the reply came.
     `block` is how many seconds the server may hold the reply back, as for BLPOP or WAIT.
     On a Cluster it goes to `node`, or else to the owner of `key`, or else of its own keys.
-    `replica` marks a cache read, which a replica may answer if the alias allows that.
     """
 
-    __slots__ = ("args", "block", "decode", "idempotent", "key", "node", "replica", "script")
+    args: tuple[Argument, ...]
+    decode: Callable[[Any], T] | None = None
+    idempotent = False
+    block = 0.0
+    key: Any = None
+    node: Address | None = None
+    replica = False
+    script: "Script | None" = None
+    """The script that `args` names by its hash."""
 
     def __init__(
         self,
@@ -34,8 +41,6 @@ class Command(Generic[T]):
         block: float = 0.0,
         key: str | bytes | None = None,
         node: Address | None = None,
-        replica: bool = False,
-        script: "Script | None" = None,
     ) -> None:
         self.args = args
         self.decode = decode
@@ -43,13 +48,24 @@ class Command(Generic[T]):
         self.block = block
         self.key = key
         self.node = node
-        self.replica = replica
-        self.script = script
 
-    @property
-    def self_contained_args(self) -> tuple[Argument, ...]:
-        """The arguments in a form that needs nothing from the server's script cache."""
-        return ("EVAL", self.script.source, *self.args[2:]) if self.script else self.args
+
+class Write(Command[T]):
+    """A Command whose first argument is its key. With no options, it is quicker to make."""
+
+    def __init__(self, *args: Argument) -> None:
+        self.args = args
+        self.key = args[1]
+
+
+class Read(Write[T]):
+    idempotent = True
+
+
+class CacheRead(Read[T]):
+    """A Read that a replica may answer, if the alias allows that."""
+
+    replica = True
 
 
 class Script:
@@ -68,18 +84,13 @@ class Script:
         idempotent: bool = False,
         node: Address | None = None,
     ) -> Command[T]:
-        return Command(
-            "EVALSHA",
-            self.sha,
-            len(keys),
-            *keys,
-            *args,
-            decode=decode,
-            idempotent=idempotent,
-            key=keys[0] if keys else None,
-            node=node,
-            script=self,
-        )
+        command: Command[T] = Write("EVALSHA", self.sha, len(keys), *keys, *args)
+        command.key = keys[0] if keys else None
+        command.script = self
+        command.decode = decode
+        command.idempotent = idempotent
+        command.node = node
+        return command
 
 
 class Batch:

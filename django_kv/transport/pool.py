@@ -100,11 +100,13 @@ class Pool:
         sent = -1
         try:
             sent = connection.write(payload)
-            if sent < len(payload):
-                connection.send(payload, timeout, sent)
-            reply = (
-                connection.receive_many(count, timeout) if count else connection.receive(timeout)
-            )
+            if sent == len(payload) and not count:
+                reply = connection.receive(timeout)
+            else:
+                if sent < len(payload):
+                    connection.send(payload, timeout, sent)
+                replies = connection.receive_many(count or 1, timeout)
+                reply = replies if count else replies[0]
         except (BrokenPipeError, ConnectionResetError) as error:
             failure = self.failure(connection, error)
             if sent >= 0:
