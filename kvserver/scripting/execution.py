@@ -71,6 +71,7 @@ class Execution:
         self._has_written = False
         self._stop_reason = 0
         self._next_turn_at = 0.0
+        """When to serve other clients again. 0 until the script is slow."""
 
     def begin(
         self, caller: Client, script: Script, args: list[bytes], read_only: bool, is_function: bool
@@ -146,6 +147,7 @@ class Execution:
                 return None
             log.warning("Slow script detected: %s, after %d ms", to_text(script.name), elapsed)
             self.engine.gates.busy.close(self.busy_error())
+            self._next_turn_at = now
         if now >= self._next_turn_at and not self._stop_reason:
             for task in self.engine.while_busy:
                 task()
@@ -194,7 +196,7 @@ class Execution:
     def _admit_command(self, command: Command, args: list[bytes]) -> None:
         engine = self.engine
         flags = command.flags
-        if flags & self.forbidden:
+        if flags & self.forbidden or (flags & NO_SCRIPT and command.group == "scripting"):
             raise CommandError("ERR This Redis command is not allowed from script")
         if engine.gates.stale.closed and not flags & STALE and not self.caller.privileged:
             raise CommandError("ERR Can not execute the command on a stale replica")

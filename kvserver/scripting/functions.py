@@ -1,7 +1,7 @@
 """The libraries of FUNCTION LOAD, and the functions that they register."""
 
-from dataclasses import dataclass
 from time import time
+from typing import NamedTuple
 
 from kvserver.resp.errors import CommandError
 from kvserver.resp.text import to_text
@@ -13,8 +13,7 @@ from kvserver.scripting.registration import Function, check_name
 LOAD_SECONDS = 0.5
 
 
-@dataclass(frozen=True)
-class Library:
+class Library(NamedTuple):
     name: bytes
     source: bytes
     functions: dict[bytes, Function]

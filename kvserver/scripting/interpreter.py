@@ -3,10 +3,10 @@
 import operator
 import re
 from collections.abc import Callable
-from importlib.resources import files
+from pathlib import Path
 from typing import Any, Final
 
-from kvserver import REDIS_VERSION
+from kvserver import REDIS_VERSION, scripting
 from kvserver.config.log import log
 from kvserver.engine.client import Client
 from kvserver.resp.errors import CommandError
@@ -49,7 +49,7 @@ class Interpreter:
         self.for_functions = for_functions
         heap = self.heap = Heap()
         self.host = Host(execution, heap)
-        directory = files("kvserver.scripting") / "lua"
+        directory = Path(scripting.__file__).with_name("lua")
         sources = {name.encode(): (directory / f"{name}.lua").read_bytes() for name in _MODULES}
         entries = heap.execute(
             (directory / "main.lua").read_bytes(),
@@ -198,7 +198,8 @@ class Interpreter:
         self.collect()
         if isinstance(problem, MemoryError):
             return _out_of_memory()
-        return CommandError(f"ERR Error running script: {problem}")
+        # A table, which is what stops a script, reaches Python with no text.
+        return CommandError(f"ERR Error running script: {str(problem) or 'it was stopped'}")
 
     # Lua calls the rest. They never raise, as the script would be handed the exception.
 

@@ -1,8 +1,7 @@
 """The arguments of `redis.register_function`."""
 
 import re
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from kvserver.resp.errors import CommandError
 from kvserver.scripting.arguments import Values, as_string, type_name
@@ -10,8 +9,7 @@ from kvserver.scripting.execution import Script
 from kvserver.scripting.flags import FLAGS
 
 
-@dataclass(frozen=True)
-class Function:
+class Function(NamedTuple):
     script: Script
     description: bytes | None
 

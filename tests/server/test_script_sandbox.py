@@ -94,8 +94,8 @@ def test_pairs_does_not_expose_a_shared_table(wire):
     ("script", "message"),
     [
         *[
-            (f"string.{name}('a', ('a?'):rep(3e5), {third})", "pattern is longer")
-            for name, third in dict(find=1, match=1, gmatch=1, gfind=1, gsub="''").items()
+            (f"string.{name}('a', ('a?'):rep(3e5), 1)", "pattern is longer")
+            for name in ["find", "match", "gmatch", "gfind", "gsub"]
         ],
         ("('a'):find(('a?'):rep(3e5))", "pattern is longer"),
         ("unpack({}, 0, 2^31 - 1)", "too many results"),

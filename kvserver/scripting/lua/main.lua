@@ -27,7 +27,7 @@ local rawget, select, type, xpcall = rawget, select, type, xpcall
 
 -- lupa looks `debug` up on every call, and must find the name already in memory.
 debug = false
-for name in string.gmatch('dofile io load loadfile module os package print python require', '%a+') do
+for name in ('dofile io load loadfile module os package print python require'):gmatch('%a+') do
   _G[name] = nil
 end
 sources = nil
@@ -67,6 +67,7 @@ end
 local function run_with_tables(body, keys, arguments)
   local ok, result
   if for_functions then
+    lookup.__index = globals
     ok, result = xpcall(function() return body(keys, arguments) end, describe)
   else
     globals.KEYS, globals.ARGV = keys, arguments
@@ -101,7 +102,6 @@ local loading_globals = sandbox.strict({redis = loading_api})
 local function load_library(chunk)
   lookup.__index = loading_globals
   local ok, failure = xpcall(chunk, describe)
-  lookup.__index = globals
   if not ok then return raised(failure) end
 end
 

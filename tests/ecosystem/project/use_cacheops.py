@@ -7,7 +7,6 @@ from django.test.utils import CaptureQueriesContext
 django.setup()
 
 from cacheops import invalidate_model  # noqa: E402
-
 from shop.models import Product  # noqa: E402
 
 

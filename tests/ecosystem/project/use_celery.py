@@ -1,7 +1,6 @@
 import json
 
 from celery import chord
-
 from shop.celery import app, fail, square, total
 
 outcome = {

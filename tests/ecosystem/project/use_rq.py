@@ -4,7 +4,6 @@ from datetime import timedelta
 from django.conf import settings
 from redis import Redis
 from rq import Queue, Retry, Worker
-
 from shop import jobs
 
 queue = Queue(connection=Redis.from_url(settings.RQ_URL))
