@@ -141,7 +141,7 @@ def test_keys_and_arguments(both):
     for count in [0, 1, 3, 4, -1, "x"]:
         both("EVAL", "return {KEYS, ARGV}", count, "a", "b", "c")
     both("EVAL", "return {#KEYS, #ARGV, KEYS[9000], ARGV[1]}", 9000, *range(20000))
-    both("EVAL", "return redis.call('RPUSH', 'list', unpack(ARGV))", 0, *range(7000))
+    both("EVAL", "return redis.call('RPUSH', 'list', unpack(ARGV))", 0, *range(7999))
     both("EVAL", "return redis.pcall('RPUSH', 'list', nil, unpack(ARGV))", 0, *range(100))
 
 

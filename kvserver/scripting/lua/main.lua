@@ -100,6 +100,7 @@ end
 local loading_globals = sandbox.strict({redis = loading_api})
 
 local function load_library(chunk)
+  collectgarbage('step', 8) -- or a run of loads would leave the heap a third garbage
   lookup.__index = loading_globals
   local ok, failure = xpcall(chunk, describe)
   if not ok then return raised(failure) end

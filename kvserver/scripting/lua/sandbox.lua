@@ -186,7 +186,9 @@ local function is_wild(index)
 end
 
 function globals.unpack(list, first, last)
-  if first and is_wild(first) or last and is_wild(last) then
+  if not first and not last then
+    return unpack(list) -- arguments take room from the results
+  elseif is_wild(first) or is_wild(last) then
     error('too many results to unpack', 2)
   end
   return unpack(list, first, last)
