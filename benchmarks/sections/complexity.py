@@ -35,7 +35,7 @@ CASES = {
         "XACK stream group {id}",
         "XADD stream * field value",
     ],
-    "string": ["APPEND string x", "SETBIT string {n}0 1"],
+    "string": ["APPEND string x", "SETBIT string {n} 1"],
     "keys": ["SCAN {n}"],
 }
 

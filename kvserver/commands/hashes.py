@@ -168,7 +168,10 @@ def hstrlen(client: Client, args: list[bytes]) -> Reply:
     return len(_read_field(client, args) or b"")
 
 
-@command("hlen", 2, "readonly fast", one_key("RO"), syntax="key", summary="Count a hash's fields.")
+@command(
+    "hlen", 2, "readonly fast", one_key("RO"), syntax="key", summary="Count a hash's fields.",
+    differences="An expired field never counts. Redis counts it until it has been reclaimed.",
+)
 def hlen(client: Client, args: list[bytes]) -> Reply:
     fields = client.db.read_as(args[1], Hash)
     return 0 if fields is None else fields.length()

@@ -102,8 +102,10 @@ class List(Value):
     def replace(self, position: int, element: bytes) -> None:
         previous = self.at(position)
         self._cells[self._head + position] = element
+        self._bytes += len(element)
+        # Redis makes room for the new element before it drops the old one.
+        self._compact = self._compact and self._fits_listpack(self.length() + 1, 1)
         self._shrank(len(previous))
-        self._grew(len(element))
 
     def insert(self, position: int, element: bytes) -> None:
         if position < self._head and position < self.length() >> 1:
@@ -157,7 +159,7 @@ class List(Value):
     def _grew(self, length: int) -> None:
         self._bytes += length
         if self._compact:
-            self._compact = self._fits_listpack(1)
+            self._compact = self._fits_listpack(self.length(), 1)
 
     def _shrank(self, length: int) -> None:
         self._bytes -= length
@@ -165,11 +167,11 @@ class List(Value):
             del self._cells[: self._head]
             self._head = 0
         if not self._compact:
-            self._compact = self._fits_listpack(2)
+            self._compact = self._fits_listpack(self.length(), 2)
 
-    def _fits_listpack(self, times: int) -> bool:
+    def _fits_listpack(self, count: int, times: int) -> bool:
+        """Whether `count` elements of the present total length would fit `times` over."""
         limit = MAX_LISTPACK_SIZE.value
-        count = self.length()
         size = _LISTPACK_HEADER + self._bytes + count * _LISTPACK_ENTRY_OVERHEAD
         if limit >= 0:
             return count * times <= max(limit, 1) and size <= _COUNTED_LISTPACK_BYTES
