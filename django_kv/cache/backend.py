@@ -1,15 +1,16 @@
 """The cache backend: Django's names and conventions around `Entries`, blocking and awaiting."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from typing import Any, Final, TypeVar
 
+from asgiref.sync import sync_to_async
 from django.core.cache.backends.base import (
     DEFAULT_TIMEOUT,
     MEMCACHE_MAX_KEY_LENGTH,
     BaseCache,
     default_key_func,
 )
-from django.core.exceptions import ImproperlyConfigured
+from django.core.exceptions import ImproperlyConfigured, SynchronousOnlyOperation
 
 from django_kv.cache.codec import ABSENT
 from django_kv.cache.entries import Entries, entries_of, incr_error, milliseconds
@@ -30,7 +31,7 @@ KEY_MARK: Final = "\0key\0"
 
 
 class KVCache(BaseCache):
-    """See docs/cache.md. Each method `x` has a twin `ax` that never leaves the event loop."""
+    """See docs/cache.md. Each method `x` has a twin `ax` for asyncio."""
 
     is_django_kv = True
     client: Client
@@ -95,7 +96,7 @@ class KVCache(BaseCache):
             return timeout * 1000
         return milliseconds(timeout)
 
-    # Outages
+    # Running operations
 
     def _run(self, operation: Operation[T], in_outage: Any = None) -> Any:
         try:
@@ -110,6 +111,13 @@ class KVCache(BaseCache):
         except Unavailable as error:
             self._entries.on_outage(error)
             return in_outage
+
+    def _awrite(self, make_write: Callable[..., Operation[Any]], *args: Any) -> Awaitable[Any]:
+        try:
+            return self._arun(make_write(*args))
+        except SynchronousOnlyOperation:
+            # Pickling a QuerySet or a lazy user queries the database, which takes a thread.
+            return sync_to_async(lambda: self._run(make_write(*args)))()
 
     # Reading
 
@@ -214,8 +222,9 @@ class KVCache(BaseCache):
     ) -> bool | None:
         name = self.make_and_validate_key(key, version)
         condition = _condition(nx, xx) if nx or xx else ""
-        write = self._entries.set(name, value, self._ttl(timeout), condition, tags)
-        stored = await self._arun(write)
+        stored = await self._awrite(
+            self._entries.set, name, value, self._ttl(timeout), condition, tags
+        )
         return bool(stored) if condition else None
 
     def add(
@@ -240,8 +249,9 @@ class KVCache(BaseCache):
         tags: Iterable[str] = (),
     ) -> bool:
         name = self.make_and_validate_key(key, version)
-        write = self._entries.set(name, value, self._ttl(timeout), "NX", tags)
-        return bool(await self._arun(write))
+        return bool(
+            await self._awrite(self._entries.set, name, value, self._ttl(timeout), "NX", tags)
+        )
 
     def set_many(
         self,
@@ -262,7 +272,7 @@ class KVCache(BaseCache):
         *,
         tags: Iterable[str] = (),
     ) -> list[Any]:
-        failed = await self._arun(self._set_many(data, timeout, version, tags)) is None
+        failed = await self._awrite(self._set_many, data, timeout, version, tags) is None
         return list(data) if failed else []
 
     def _set_many(

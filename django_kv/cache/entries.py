@@ -73,14 +73,13 @@ class Entries:
         self, key: str, value: Any, ttl: int | None, condition: str = "", tags: Iterable[str] = ()
     ) -> Operation[Any]:
         """`condition` is "NX" or "XX". The result is true if the condition held."""
-        data = self.encode(value)
         if ttl == 0:
             if condition == "NX":
                 return Command("EXISTS", key, key=key, idempotent=True, decode=lambda n: not n)
             return self.delete(key)
         if self._jitter:
             ttl = self.jittered(ttl)
-        write = _set(key, data, ttl, condition)
+        write = _set(key, self.encode(value), ttl, condition)
         return self._tagged(write, key, tag_names(tags), ttl) if tags else write
 
     def set_many(
@@ -102,11 +101,10 @@ class Entries:
         return ttl and ttl - int(ttl * self._jitter * random.random())
 
     def store(
-        self, key: str, value: Any, ttl: int | None, condition: str, tags: list[str]
-    ) -> Steps[bool]:
-        """Like `set`, for a `ttl` that is final."""
-        write = _set(key, self.encode(value), ttl, condition)
-        return bool((yield from self._tagged(write, key, tags, ttl)))
+        self, key: str, data: bytes, ttl: int | None, condition: str, tags: list[str]
+    ) -> Steps[Any]:
+        """Like `set`, for an encoded value and a `ttl` that is final."""
+        return self._tagged(_set(key, data, ttl, condition), key, tags, ttl)
 
     def delete(self, key: str) -> Operation[int]:
         return self.tags.delete([key]) if self.tags.in_use else Write("DEL", key)
@@ -143,7 +141,7 @@ class Entries:
             return False
         if source != target:
             ttl = milliseconds(left)
-            yield from self._tagged(_set(target, data, ttl), target, tags, ttl)
+            yield from self.store(target, data, ttl, "", tags)
             yield from self.delete_many([source])
         return True
 

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Final
 
+from asgiref.sync import sync_to_async
+from django.core.exceptions import SynchronousOnlyOperation
+
 from django_kv.cache.codec import ABSENT
 from django_kv.cache.entries import Entries
 from django_kv.exceptions import KVError, Unavailable
@@ -82,8 +85,14 @@ class Fill:
         return (yield from self._unless_outage(self._store(value, old), value))
 
     def _store(self, value: Any, old: Any) -> Steps[Any]:
+        try:
+            data = self.entries.encode(value)
+        except SynchronousOnlyOperation:
+            if not self.asynchronous:
+                raise
+            data = yield Call(partial(sync_to_async(self.entries.encode), value))
         ttl = self.entries.jittered(self.ttl)
-        store = partial(self.entries.store, self.key, value, ttl and ttl + self.stale)
+        store = partial(self.entries.store, self.key, data, ttl and ttl + self.stale)
         if old is ABSENT:
             if (yield from store("NX", self.tags)):
                 return value

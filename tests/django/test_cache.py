@@ -8,10 +8,13 @@ from datetime import timedelta
 from decimal import Decimal
 
 import pytest
+from asgiref.sync import async_to_sync
+from django.contrib.auth.models import User
 from django.core.cache import CacheKeyWarning, caches
 from django.core.exceptions import ImproperlyConfigured
 
 from django_kv.exceptions import ReplyError
+from django_kv.locks import Lock
 from django_kv.transport import on_every_primary
 from support.servers import wait_until
 
@@ -128,6 +131,21 @@ async def test_concurrent_increments_all_count(kv_client):
     cache = caches["default"]
     counts = await asyncio.gather(*(cache.aincr("n", create=True) for _ in range(50)))
     assert sorted(counts) == list(range(1, 51))
+
+
+@pytest.mark.django_db
+def test_async_writes_can_store_a_lazy_queryset(kv_client):
+    cache, users = caches["default"], User.objects.values_list("username", flat=True)
+    User.objects.create(username="ada")
+
+    async def write():
+        await cache.aset("a", users.all())
+        await cache.aadd("b", users.all())
+        await cache.aset_many({"c": users.all()})
+        await cache.aget_or_set("d", users.all)
+
+    async_to_sync(write)()
+    assert [list(found) for found in cache.get_many("abcd").values()] == [["ada"]] * 4
 
 
 def test_incr_version_moves_an_entry_with_its_ttl(cache):
@@ -274,8 +292,6 @@ async def test_redis_py_reaches_the_same_server(kv_client):
 
 
 def test_lock_is_the_aliases_lock(kv_client, backend, use_cache):
-    from django_kv.locks import Lock
-
     use_cache(backend.location, alias="other", KEY_PREFIX="other")
     with caches["other"].lock("job", ttl=5):
         assert Lock("job", using="other").locked()
