@@ -1,7 +1,5 @@
 from typing import Final
 
-from librt.random import randrange
-
 from kvserver.commands.elements import PICKS_DIFFERENCE, parse_picks, random_slots
 from kvserver.commands.scanning import ScanOptions, to_cursor
 from kvserver.engine.client import Client
@@ -211,9 +209,9 @@ def hrandfield(client: Client, args: list[bytes]) -> Reply:
     fields = client.db.read_as(args[1], Hash)
     if fields is None:
         return None if len(args) == 2 else []
-    names, values = fields.columns()
     if len(args) == 2:
-        return names[randrange(len(names))]
+        return fields.random_name()
+    names, values = fields.columns()
     picked: list[Reply] = []
     for slot in random_slots(len(names), count):
         picked.append(names[slot])

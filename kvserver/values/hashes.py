@@ -6,6 +6,8 @@ and after each. The separator is any byte that occurs in none of them.
 
 from typing import Final
 
+from librt.random import randrange
+
 from kvserver.config.settings import Integer, Size
 from kvserver.values.base import Value, bytes_memory
 from kvserver.values.members import ELEMENT_MEMORY, MemberIndex, longest, total_length
@@ -145,6 +147,13 @@ class Hash(Value):
             items = _unpack(fields)
             return items[::2], items[1::2]
         return fields.index.keys, fields.values
+
+    def random_name(self) -> bytes:
+        fields = self._fields
+        if isinstance(fields, bytes) and self._compact:
+            return _random_name(fields)
+        names = self.columns()[0]
+        return names[randrange(len(names))]
 
     def scan(self, cursor: int, count: int) -> tuple[int, list[bytes]]:
         fields = self._fields
@@ -288,6 +297,17 @@ def _find_value(packed: bytes, name: bytes) -> int:
         counted = found
         found = packed.find(wanted, found + 1)
     return -1 if found < 0 or packed[0] in name else found + len(wanted)
+
+
+def _random_name(packed: bytes) -> bytes:
+    """Each name has a separator on either side, and short items make one quick to hit."""
+    separator = packed[0]
+    at = randrange(len(packed) - 1)
+    while packed[at] != separator:
+        at = randrange(len(packed) - 1)
+    if packed.count(separator, 0, at) & 1:
+        at = packed.rfind(separator, 0, at)
+    return packed[at + 1 : packed.find(separator, at + 1)]
 
 
 def _interleave(names: list[bytes], values: list[bytes]) -> list[bytes]:

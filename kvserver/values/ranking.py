@@ -176,6 +176,8 @@ class RunTree(Ranking):
     def shed(self, count: int) -> bool:
         while count > 0 and self._runs:
             count -= self._runs.pop().size()
+        # A member left in a fence would keep a whole block of the allocator's until the end.
+        self._fences.remove_ranks(len(self._runs), self._fences.size())
         return len(self._runs) > 0
 
     def _resized(self, number: int, growth: int) -> None:

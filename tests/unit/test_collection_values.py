@@ -3,6 +3,7 @@
 import random
 import tracemalloc
 from bisect import bisect_left, bisect_right
+from collections import Counter
 
 import pytest
 
@@ -105,6 +106,13 @@ def test_hash_follows_a_model_whatever_bytes_it_holds(seed):
             assert dict(zip(items[::2], items[1::2], strict=True)) == model
             assert value.length() == len(model)
             assert value.encoding() == "hashtable" or items[::2] == list(model)
+
+
+def test_a_long_field_is_picked_no_more_often_than_a_short_one():
+    value = hash_of([b"", b"", b"x" * 60, b"y" * 60, b"z", b""])
+    picks = Counter(value.random_name() for _ in range(3000))
+    assert picks.keys() == {b"", b"x" * 60, b"z"}
+    assert min(picks.values()) > 800
 
 
 def test_fields_expire_in_order_and_in_batches():
