@@ -14,6 +14,7 @@ from kvserver.config.settings import (
     Repeated,
     Setting,
 )
+from kvserver.engine.acl.definitions import update_user_lines
 from kvserver.engine.admission import is_allowed
 from kvserver.engine.client import Client
 from kvserver.engine.command import LOADING, Family, all_commands
@@ -141,6 +142,7 @@ def config_rewrite(client: Client, args: list[bytes]) -> Reply:
     path = client.engine.config_file
     if path is None:
         raise CommandError("ERR The server is running without a config file")
+    update_user_lines(client.engine.acl.sorted_users())
     try:
         rewrite_config(path)
     except OSError as error:

@@ -3,16 +3,15 @@
 from kvserver.engine.client import IN_MULTI, MONITORING, REPLICA, SUBSCRIBED, Client
 from kvserver.resp.text import to_text
 
-# What an idle connection's objects take, as tracemalloc counts them.
+# Estimates of an idle connection's objects, and of one subscription or watched key.
 _CLIENT_MEMORY = 4096
+_ENTRY_MEMORY = 256
 
 
 def client_memory(client: Client) -> int:
-    names = (*client.channels, *client.patterns, *client.shard_channels)
-    subscriptions = sum(len(name) + 128 for name in names)
-    watches = sum(len(key) + 128 for _, key in client.watched)
+    subscriptions = len(client.channels) + len(client.patterns) + len(client.shard_channels)
     buffers = client.parser.memory + _queued_memory(client) + client.output_size()
-    return _CLIENT_MEMORY + subscriptions + watches + buffers
+    return _CLIENT_MEMORY + (subscriptions + len(client.watched)) * _ENTRY_MEMORY + buffers
 
 
 def describe_client(client: Client) -> str:

@@ -4,9 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from kvserver.engine.acl.user import User
-from kvserver.engine.client import Client
+from kvserver.engine.acl.definitions import (
+    DEFAULT,
+    REQUIRE_PASS,
+    apply_requirepass,
+    configured_users,
+)
+from kvserver.engine.acl.log import RefusalLog
+from kvserver.engine.acl.user import User, hash_password
+from kvserver.engine.client import LIMITED, UNAUTHENTICATED, Client
 from kvserver.engine.command import Command
+from kvserver.engine.describe import disconnect
 from kvserver.resp.errors import CommandError
 
 if TYPE_CHECKING:
@@ -16,25 +24,87 @@ if TYPE_CHECKING:
 class AccessControl:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self.default_user = User(b"default")
-        self.users = {b"default": self.default_user}
-
-    def authenticate(self, client: Client, name: bytes, password: bytes) -> None:
-        if name not in self.users:
-            raise CommandError("WRONGPASS invalid username-password pair or user is disabled.")
-        client.log_in(self.users[name])
+        self.users = configured_users()
+        self.default_user = self.users[DEFAULT]
+        self.log = RefusalLog()
+        self._required_password = REQUIRE_PASS.value
+        REQUIRE_PASS.on_change(self._follow_requirepass)
+        engine.on_reset_stats.append(self.log.counts.clear)
 
     @property
     def needs_no_password(self) -> bool:
         """Whether the default user has no password, which is what protected mode asks."""
-        return True
+        return self.default_user.enabled and self.default_user.any_password
+
+    def sorted_users(self) -> list[User]:
+        return [self.users[name] for name in sorted(self.users)]
 
     def greet(self, client: Client) -> None:
         """Give a new or reset connection the default user."""
         client.log_in(self.default_user, self.needs_no_password)
+
+    def authenticate(self, client: Client, name: bytes, password: bytes) -> None:
+        # Hashed first, so that an unknown name takes as long as a wrong password.
+        digest = hash_password(password)
+        user = self.users.get(name)
+        if user is None or not user.accepts(digest):
+            context = "toplevel" if client.transaction is None else "multi"
+            command = client.last_command
+            subject = b"AUTH" if command is None else command.name.upper().encode()
+            self.log.add(client, "auth", context, subject, name)
+            raise CommandError("WRONGPASS invalid username-password pair or user is disabled.")
+        client.log_in(user)
 
     def check(self, client: Client, command: Command, args: list[bytes], context: str) -> None:
         """Log and raise NOPERM unless the client's user may run this. For LIMITED clients only.
 
         `context` is "toplevel", "multi" or "lua".
         """
+        user = client.user
+        denial = user.denial(command, args)
+        if denial is None:
+            return
+        caller = (self.engine.current if context == "lua" else None) or client
+        self.log.add(caller, denial.reason, context, denial.subject, user.name)
+        if denial.reason == "command":
+            raise CommandError(f"NOPERM {denial.explain(user.name)}")
+        raise CommandError(f"NOPERM No permissions to access a {denial.reason}")
+
+    def may_read_any_key(self, client: Client, command: Command, args: list[bytes]) -> bool:
+        return not client.states & LIMITED or client.user.reads_every_key(command, args)
+
+    def change(self, updated: list[User], removed: list[bytes]) -> None:
+        """Add, replace and remove users, with effect on the connections that are open."""
+        for user in updated:
+            self.users.setdefault(user.name, user).become(user)
+        for name in removed:
+            del self.users[name]
+        for client in list(self.engine.clients.values()):
+            if not client.privileged:
+                self._review(client)
+
+    def _review(self, client: Client) -> None:
+        user = client.user
+        if self.users.get(user.name) is not user:
+            # The rest of a transaction in progress must not run with the rights that it had.
+            client.log_in(User(user.name))
+            disconnect(client)
+            return
+        client.log_in(user, self.needs_no_password or not client.states & UNAUTHENTICATED)
+        if not _may_stay_subscribed(client):
+            disconnect(client)
+
+    def _follow_requirepass(self) -> None:
+        # Setting it to what it was, as a rollback does, must not wipe passwords from ACL SETUSER.
+        if REQUIRE_PASS.value or self._required_password:
+            apply_requirepass(self.default_user)
+            self.change([], [])
+        self._required_password = REQUIRE_PASS.value
+
+
+def _may_stay_subscribed(client: Client) -> bool:
+    user = client.user
+    channels = [*client.channels, *client.shard_channels]
+    return all(user.may_use_channel(name, False) for name in channels) and all(
+        user.may_use_channel(pattern, True) for pattern in client.patterns
+    )
