@@ -10,8 +10,10 @@ from kvserver.config.directory import DIRECTORY
 from kvserver.config.log import log
 from kvserver.engine.engine import Engine
 from kvserver.engine.housekeeping import Housekeeping
+from kvserver.engine.metering import Metering
 from kvserver.engine.service import Service, StartupError
 from kvserver.net.network import Network
+from kvserver.net.tls import Tls
 from kvserver.persistence.service import Persistence
 from kvserver.replication.service import Replication
 from kvserver.resp.errors import CommandError
@@ -24,8 +26,10 @@ import_module("kvserver.commands")
 SERVICES: list[type[Service]] = [
     Supervision,
     Housekeeping,
+    Metering,
     Scripting,
     Network,
+    Tls,
     Persistence,
     Replication,
 ]

@@ -14,7 +14,6 @@ from kvserver.config.settings import (
     Flag,
     Integer,
     Parsed,
-    Repeated,
     Setting,
     Size,
 )
@@ -149,13 +148,6 @@ _INERT = {
 }
 
 
-class Refused(Repeated):
-    """Stops the start, with its summary as the reason."""
-
-    def load(self, words: list[str]) -> None:
-        raise ConfigError(self.summary)
-
-
 def _declare(names: str, default: str, reason: str) -> Setting:
     if default in ("yes", "no") and names not in ("oom-score-adj", "sanitize-dump-payload"):
         return Flag(names, default == "yes", reason, INERT)
@@ -164,10 +156,13 @@ def _declare(names: str, default: str, reason: str) -> Setting:
     return Parsed(names, default, str, str, reason, INERT)
 
 
-def _only_no(text: str) -> str:
-    if text.lower() != "no":
-        raise ConfigError("kvserver has no cluster mode")
-    return "no"
+def _refuse(name: str, reason: str, flags: int = HIDDEN) -> None:
+    def only_no(text: str) -> str:
+        if text.lower() != "no":
+            raise ConfigError(reason)
+        return "no"
+
+    Parsed(name, "no", only_no, str, f"Refused: {reason}.", IMMUTABLE | flags)
 
 
 for _reason, _table in _INERT.items():
@@ -180,10 +175,10 @@ for _name in ["key-load-delay", "rdb-key-save-delay", "loading-process-events-in
     if _name not in SETTINGS:
         Integer(_name, 0, "A hook for Redis's own tests.", INERT | HIDDEN)
 
-Parsed("cluster-enabled", "no", _only_no, str, "Only `no` is accepted.", IMMUTABLE)
-Refused("loadmodule", "kvserver cannot load modules")
-Refused("sentinel", "kvserver is not a Sentinel; run redis-sentinel beside it")
-Refused(
+_refuse("cluster-enabled", "kvserver has no cluster mode", flags=0)
+_refuse("loadmodule", "kvserver cannot load modules")
+_refuse("sentinel", "kvserver is not a Sentinel; run redis-sentinel beside it")
+_refuse(
     "rename-command",
     "kvserver does not rename commands; deny them with an ACL rule, such as"
     " `user default on >password ~* &* +@all -flushall`",

@@ -2,10 +2,11 @@
 
 import difflib
 import glob
+import re
 import sys
 from pathlib import Path
 
-from kvserver.config.settings import SETTINGS, ConfigError, split_line
+from kvserver.config.settings import SETTINGS, ConfigError, Repeated, split_line
 
 MAX_INCLUDE_DEPTH = 16
 
@@ -22,8 +23,7 @@ def load_arguments(arguments: list[str]) -> Path | None:
         arguments = arguments[1:]
     for name, *values in _group_flags(arguments):
         try:
-            # `--save` alone means `--save ""`.
-            _apply(name, values or [""], depth=0)
+            _apply(name, values, depth=0)
         except ConfigError as error:
             raise ConfigError(f"--{name}: {error}") from None
     return path
@@ -32,14 +32,23 @@ def load_arguments(arguments: list[str]) -> Path | None:
 def _group_flags(arguments: list[str]) -> list[list[str]]:
     flags: list[list[str]] = []
     for argument in arguments:
-        if argument.startswith("--") and len(argument) > 2:
+        # A value may start with dashes, as a password can, unless it is the next directive.
+        awaits_value = bool(flags) and len(flags[-1]) == 1
+        is_value = awaits_value and _name_in(argument[2:]).lower() not in {"include", *SETTINGS}
+        if argument.startswith("--") and argument[2:].strip() and not is_value:
             name, equals, value = argument[2:].partition("=")
             flags.append([name, value] if equals and " " not in name else split_line(argument[2:]))
         elif flags:
             flags[-1].append(argument)
         else:
-            raise ConfigError(f"expected a --directive before {argument!r}")
-    return flags
+            raise ConfigError(f"expected a --directive before {_name_in(argument)!r}")
+    # `--save` alone means `--save ""`.
+    return [["save", ""] if flag == ["save"] else flag for flag in flags]
+
+
+def _name_in(line: str) -> str:
+    """As much as a message may quote: the rest may be a password."""
+    return re.split(r"[\s=:]", line.strip(), maxsplit=1)[0]
 
 
 def _load_file(path: Path, depth: int) -> None:
@@ -53,27 +62,38 @@ def _load_file(path: Path, depth: int) -> None:
 def _load_lines(text: str, source: str, depth: int) -> None:
     if "\0" in text:
         raise ConfigError(f"{source} holds NUL bytes: save it as UTF-8 text")
+    defined: set[tuple[str, ...]] = set()
     for number, line in enumerate(text.split("\n"), start=1):
         if not line.strip() or line.lstrip().startswith("#"):
             continue
         try:
             name, *values = split_line(line)
+            setting = SETTINGS.get(name.lower())
+            if isinstance(setting, Repeated) and (setting.name, *values[:1]) not in defined:
+                # It replaces an included file's line, which CONFIG REWRITE cannot remove.
+                defined.add((setting.name, *values[:1]))
+                setting.value = [words for words in setting.value if words[:1] != values[:1]]
             _apply(name, values, depth)
         except ConfigError as error:
-            # The rest of the line may be a password.
-            raise ConfigError(f"{source}, line {number} ({line.split()[0]!r}): {error}") from None
+            hint = "; a comment needs a line of its own" if re.search(r"\s#\s", line) else ""
+            place = f"{source}, line {number} ({_name_in(line)!r})"
+            raise ConfigError(f"{place}: {error}{hint}") from None
 
 
 def _apply(name: str, values: list[str], depth: int) -> None:
     name = name.lower()
+    setting = SETTINGS.get(name)
     if name == "include":
         _include(values, depth + 1)
-    elif setting := SETTINGS.get(name):
-        setting.load(values)
-        setting.configured = True
-    else:
+    elif setting is None:
         guesses = difflib.get_close_matches(name, SETTINGS, n=1)
         raise ConfigError("unknown directive" + "".join(f"; did you mean {g}?" for g in guesses))
+    elif not values:
+        raise ConfigError("wrong number of arguments")
+    else:
+        # No address holds a space, so `--bind "a b"` can only mean two.
+        setting.load(" ".join(values).split() if name == "bind" else values)
+        setting.configured = True
 
 
 def _include(values: list[str], depth: int) -> None:

@@ -34,7 +34,7 @@ def describe_client(client: Client) -> str:
         "ssub": len(client.shard_channels),
         "multi": -1 if transaction is None else len(transaction.commands),
         "watch": len(client.watched),
-        "qbuf": client.parser.unparsed + client.parser._position,
+        "qbuf": client.parser.buffered,
         "qbuf-free": 0,
         "argv-mem": client.parser.memory - client.parser.unparsed,
         "multi-mem": _queued_memory(client),

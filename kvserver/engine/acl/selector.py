@@ -17,10 +17,11 @@ PUBSUB_DEFAULT: Final = Choice(
     "Whether a new user starts with every channel, or with none.",
 )
 
-CATEGORIES: Final = (
+_CATEGORY_NAMES: Final = (
     "keyspace read write set sortedset list hash string bitmap hyperloglog geo stream pubsub"
     " admin fast slow blocking dangerous connection transaction scripting"
-).split()
+)
+CATEGORIES: Final = _CATEGORY_NAMES.split()
 
 SYNTAX_ERROR: Final = "Syntax error"
 
@@ -187,7 +188,7 @@ class Selector:
         needed = 0
         for flag in flags:
             needed |= _NEEDS.get(flag, 0)
-        for glob, rights in self._keys.values():  # noqa: SIM110 (this runs for every command)
+        for glob, rights in self._keys.values():
             if rights & needed == needed and glob.matches(key):
                 return True
         return False
