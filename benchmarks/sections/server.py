@@ -12,29 +12,8 @@ from support.servers import Server
 PERSISTENCE = ("--save", "", "--appendonly", "yes")
 KINDS = ("kvserver", "redis")
 SCRIPT = "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end"
-TESTS = [
-    "ping_inline",
-    "ping_mbulk",
-    "set",
-    "get",
-    "incr",
-    "lpush",
-    "rpush",
-    "lpop",
-    "rpop",
-    "sadd",
-    "hset",
-    "spop",
-    "zadd",
-    "zpopmin",
-    "lrange_100",
-    "lrange_300",
-    "lrange_500",
-    "lrange_600",
-    "mset",
-    "xadd",
-    "evalsha",
-]
+TESTS = """ping_inline ping_mbulk set get incr lpush rpush lpop rpop sadd hset spop zadd zpopmin
+    lrange_100 lrange_300 lrange_500 lrange_600 mset xadd evalsha""".split()
 SECONDS_PER_RUN = 0.25
 ROUNDS = 3
 MILLION = 1_000_000

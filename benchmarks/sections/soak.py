@@ -17,21 +17,8 @@ from support.wire import Wire
 ON_REQUEST = True
 SECONDS = int(os.environ.get("SOAK_SECONDS", 20 * 60))
 CONNECTIONS = 10_000
-FLAGS = [
-    "--maxmemory",
-    "64mb",
-    "--maxmemory-policy",
-    "allkeys-lru",
-    "--maxmemory-evict-only",
-    "cache:*",
-    "--auto-aof-rewrite-min-size",
-    "32mb",
-    "--save",
-    "30",
-    "1",
-    "--maxclients",
-    "10100",
-]
+FLAGS = """--maxmemory 64mb --maxmemory-policy allkeys-lru --maxmemory-evict-only cache:*
+    --auto-aof-rewrite-min-size 32mb --save 30 1 --maxclients 10100""".split()
 
 
 def crowd_rows(server: Server):
