@@ -4,10 +4,11 @@ import socket
 import time
 from collections.abc import Iterator
 
-import hiredis
+from librt.strings import BytesWriter
 
 from kvserver.resp.errors import CommandError
 from kvserver.resp.text import to_text
+from kvserver.resp.writer import write_command
 
 Address = tuple[bytes, int]
 
@@ -39,7 +40,10 @@ class Target:
     def exchange(self, commands: list[list[bytes]]) -> Iterator[str]:
         """Send commands, and yield each one's error, or "". Raises CommandError."""
         self.used_at = time.monotonic()
-        data = memoryview(b"".join(hiredis.pack_command(tuple(args)) for args in commands))
+        out = BytesWriter()
+        for args in commands:
+            write_command(out, args)
+        data = memoryview(out.getvalue())
         try:
             # In pieces, since the timeout is for a stall and not for the whole.
             for start in range(0, len(data), _SEND_SIZE):
