@@ -1,6 +1,7 @@
 """Fingerprints of the data. They equal Redis's, so a move between the two can be checked."""
 
 from collections.abc import Iterable
+from decimal import Decimal
 from hashlib import sha1
 
 from kvserver.resp.numbers import format_float
@@ -63,11 +64,17 @@ def _unordered_parts(value: bytes | Value) -> Iterable[bytes]:
     elif isinstance(value, SortedSet):
         entries = value.entries()
         for member, score in zip(entries.members, entries.scores, strict=True):
-            yield _chain([member, format_float(score)]).to_bytes(_SIZE)
+            yield _chain([member, _score_text(score)]).to_bytes(_SIZE)
     elif isinstance(value, Hash):
         for name, content in zip(*value.columns(), strict=True):
             mark = _hash(b"!!hexpire!!") if value.deadline(name) else 0
             yield (_chain([name, content]) ^ mark).to_bytes(_SIZE)
+
+
+def _score_text(score: float) -> bytes:
+    """Unlike in a reply, a whole number with many zeros gets an exponent."""
+    text = format_float(score)
+    return f"{Decimal(repr(score)).normalize():e}".encode() if text.endswith(b"0" * 8) else text
 
 
 def _chain(parts: list[bytes], digest: int = 0) -> int:

@@ -103,7 +103,7 @@ def test_migrate_logs_in_and_hides_the_password(start_server, connect):
     kv, monitor = connect(), connect()
     target = start_server(*NO_PERSISTENCE, "--requirepass", "KEYS", kind="redis")
     kv("MSET", "a", 1, "b", 2)
-    monitor("MONITOR")
+    assert monitor("MONITOR") == b"OK"
     assert "WRONGPASS" in migrate(kv, target.port, "AUTH", "guess", key="a")
     assert b"guess" not in monitor.read()
     assert migrate(kv, target.port, "AUTH", "KEYS", key="a") == b"OK"
