@@ -7,7 +7,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,8 +16,10 @@ from typing import Any, Self, TypeVar
 import django
 from django.conf import settings
 
+from django_kv.transport.embedded.directories import SOCKET
 from support.backends import KV_CACHE
 from support.servers import NO_PERSISTENCE, Server
+from support.wire import Wire
 
 K = TypeVar("K")
 Workload = Callable[[int], Callable[[], object]]
@@ -41,8 +43,8 @@ class Bench:
         self._servers = 0
 
     def __enter__(self) -> Self:
-        # The embedded server exits when its directory goes.
         self.directory = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
+        self._cleanup.callback(self._stop_embedded_server)
         self.redis = self.start_server("redis", *NO_PERSISTENCE)
         settings.configure(
             SECRET_KEY="for benchmarks only",
@@ -71,11 +73,11 @@ class Bench:
     def loop(self) -> asyncio.Runner:
         return self._cleanup.enter_context(asyncio.Runner())
 
-    def race(self, workloads: Mapping[K, Workload]) -> dict[K, float]:
+    def race(self, workloads: Mapping[K, Workload], rounds: int = 0) -> dict[K, float]:
         """Return each workload's median seconds per call, from rounds in which they take turns."""
         counts = {name: self._calibrate(workload) for name, workload in workloads.items()}
         samples: dict[K, list[float]] = {name: [] for name in workloads}
-        for _ in range(self.rounds):
+        for _ in range(rounds or self.rounds):
             for name, workload in workloads.items():
                 samples[name].append(self._time(workload, counts[name], self.clock) / counts[name])
         return {name: statistics.median(each) for name, each in samples.items()}
@@ -90,6 +92,11 @@ class Bench:
                 )
 
         return lambda count: lambda: self.loop.run(calls(count))
+
+    def _stop_embedded_server(self) -> None:
+        # With no such server the connection fails, and with one it ends in a hang-up.
+        with suppress(OSError), Wire(str(self.directory / "embedded" / SOCKET)) as wire:
+            wire("SHUTDOWN", "NOSAVE")
 
     def _calibrate(self, workload: Workload) -> int:
         """Warm up, and find how many calls fill a round."""
