@@ -1,6 +1,5 @@
-import time
-
 from support.oracle import shape
+from support.servers import wait_until
 
 
 def test_fields(both):
@@ -106,7 +105,18 @@ def test_fields_expire_though_nobody_reads_them(kv):
     names = range(1500)
     kv("HSET", "h", *(part for name in names for part in (name, "v")))
     kv("HPEXPIRE", "h", 20, "FIELDS", len(names), *names)
-    give_up = time.monotonic() + 30
-    while kv("DBSIZE"):
-        assert time.monotonic() < give_up
-        time.sleep(0.01)
+    wait_until(lambda: kv("DBSIZE") == 0)
+
+
+def test_field_deadlines_come_back_from_the_aof_unchanged(start_server):
+    server = start_server()
+    kv = server.connect()
+    kv("HSET", "h", "a", 1, "b", 2, "c", 3, "d", 4)
+    kv("HEXPIRE", "h", 1000, "FIELDS", 2, "a", "b")
+    kv("HEXPIRE", "h", 2000, "NX", "FIELDS", 2, "b", "c")
+    kv("HINCRBYFLOAT", "h", "a", 0.5)
+    kv("HEXPIRE", "h", 0, "FIELDS", 1, "d")
+    reads = [("HGETALL", "h"), ("HPEXPIRETIME", "h", "FIELDS", 4, *"abcd")]
+    before = kv.pipeline(reads)
+    server.kill()
+    assert server.start().connect().pipeline(reads) == before

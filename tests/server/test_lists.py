@@ -1,3 +1,6 @@
+from support.servers import wait_until
+
+
 def test_ends(both):
     both.run("""
         LPUSHX l a
@@ -96,8 +99,7 @@ def test_nothing_blocks_in_a_transaction(both):
 def block(kv, wire, *command):
     blocked = int(kv.info("clients")["blocked_clients"])
     wire.send(*command)
-    while int(kv.info("clients")["blocked_clients"]) == blocked:
-        pass
+    wait_until(lambda: int(kv.info("clients")["blocked_clients"]) > blocked)
     return wire
 
 
