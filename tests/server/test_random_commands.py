@@ -8,7 +8,7 @@ import random
 import shutil
 
 import pytest
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
@@ -141,6 +141,7 @@ def test_no_difference_from_redis(start_server):
             stateful_step_count=40,
             deadline=None,
             database=None,
+            phases=[Phase.generate],  # shrinking would outlast the time limit of a test
             suppress_health_check=list(HealthCheck),
         ),
     )
