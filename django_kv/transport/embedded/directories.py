@@ -18,7 +18,7 @@ SOCKET = "kvserver.sock"
 MAX_SOCKET_PATH = 103  # on macOS; Linux takes four bytes more
 
 _REMEDY = "Set OPTIONS['DIR'] in CACHES to a directory that this user owns and can write."
-_OWN_FILES = "/.gitignore\n/kvserver.*\n/*.rdb\n/appendonlydir/\n/launcher/\n"
+_OWN_FILES = "/.gitignore\n/kvserver.*\n/data.lock\n/*.rdb\n/appendonlydir/\n/launcher/\n"
 
 
 def directory(config: Config) -> Path:

@@ -1,0 +1,294 @@
+"""The embedded server's life, seen from real worker processes."""
+
+import os
+import shutil
+import socket
+import stat
+import subprocess
+import sys
+
+import pytest
+
+from support.backends import KV_CACHE
+from support.programs import require
+from support.projects import Project, has_ended
+from support.servers import wait_until
+
+
+def test_sixteen_workers_at_once_get_one_server(project):
+    results = project.worker()("""
+        import multiprocessing
+        context = multiprocessing.get_context("fork")
+        barrier, results = context.Barrier(16), context.Queue()
+        def work():
+            barrier.wait()
+            results.put((ask("INCR", "n"), info("process_id")))
+        for _ in range(16):
+            context.Process(target=work).start()
+        [results.get(timeout=60) for _ in range(16)]
+    """)
+    assert sorted(count for count, _ in results) == list(range(1, 17))
+    assert len({pid for _, pid in results}) == 1
+    assert project.starts() == 1
+
+
+def test_threads_at_once_get_one_server(project):
+    counts = project.worker()("""
+        from concurrent.futures import ThreadPoolExecutor
+        sorted(ThreadPoolExecutor(8).map(lambda _: ask("INCR", "n"), range(8)))
+    """)
+    assert counts == list(range(1, 9))
+    assert project.starts() == 1
+
+
+def test_an_async_call_starts_it(project):
+    code = "import asyncio\nasyncio.run(get_client().arun(Command('INCR', 'n')))"
+    assert project.worker()(code) == 1
+
+
+def test_a_worker_never_imports_the_server(project):
+    worker = project.worker()
+    worker.server()
+    assert worker("sorted({'gevent', 'lupa', 'kvserver.server'} & sys.modules.keys())") == []
+
+
+def test_only_the_owner_can_reach_it(project):
+    server = project.worker(umask=0).server()
+    for path in project.data, project.data / "kvserver.sock", project.data / "kvserver.log":
+        assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
+    assert server.net_connections("inet") == []
+
+
+def test_it_inherits_no_descriptor(project):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        worker = project.worker(pass_fds=[theirs.fileno()], stderr=subprocess.PIPE)
+        theirs.close()
+        server = worker.server()
+        worker.stop()
+        ours.settimeout(10)
+        # Each of these would wait for as long as the server held the other end.
+        assert ours.recv(1) == b""
+        assert worker.process.stdout.read() == worker.process.stderr.read() == ""
+    assert not has_ended(server)
+
+
+def test_it_inherits_no_secret(project):
+    project.configure({"PASSWORD": "hunter2", "SERVER": {"requirepass": "hunter2"}})
+    server = project.worker(env={"DATABASE_URL": "postgres://hunter2"}).server()
+    assert "hunter2" not in repr([server.environ(), server.cmdline()])
+    assert "DJANGO_SETTINGS_MODULE" not in server.environ()
+    files = [path for path in project.data.rglob("*") if path.is_file()]
+    assert not any(b"hunter2" in path.read_bytes() for path in files)
+
+
+def test_it_outlives_the_worker_and_its_process_group(project):
+    worker = project.worker()
+    server = worker.server()
+    os.killpg(worker.process.pid, 9)
+    assert project.worker().server() == server
+
+
+def test_it_can_be_stopped_whatever_signals_the_worker_blocked(project):
+    worker = project.worker()
+    worker("""
+        import signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        None
+    """)
+    server = worker.server()
+    server.terminate()
+    wait_until(lambda: has_ended(server))
+
+
+def test_it_exits_after_its_last_client_leaves(project):
+    worker = project.worker()
+    server = worker.server()
+    assert worker("setting('shutdown-when-idle')") == "60"
+    worker("ask('SET', 'k', 'kept'), ask('CONFIG', 'SET', 'shutdown-when-idle', 1)")
+    worker.stop()
+    wait_until(lambda: has_ended(server))
+    assert project.worker()("ask('GET', 'k')") == b"kept"
+
+
+def test_the_next_call_after_a_kill_starts_it_again(project):
+    worker = project.worker()
+    server = worker.server()
+    assert worker("ask('INCR', 'n')") == 1
+    server.kill()
+    wait_until(lambda: has_ended(server))
+    assert (project.data / "kvserver.sock").is_socket()
+    assert worker("ask('INCR', 'n')") == 2
+
+
+@pytest.mark.parametrize("long_temporary_directory", [False, True])
+def test_a_very_long_path(tmp_path, long_temporary_directory):
+    project = Project(tmp_path.joinpath(*["dossier très long" * 3] * 6))
+    env = {"TMPDIR": str(project.root)} if long_temporary_directory else {}
+    try:
+        worker = project.worker(env=env)
+        assert worker.server() == project.worker().server()
+        assert (project.data / "kvserver.sock").is_socket()
+        link = worker("from django_kv.testing import server_url\nserver_url()[len('unix://'):]")
+        os.unlink(link)
+        assert worker.server().is_running()
+        os.unlink(link)
+    finally:
+        project.close(within=tmp_path)
+
+
+@pytest.mark.parametrize("how", ["removed", "emptied", "replaced", "relinked"])
+def test_it_exits_when_its_directory_goes(project, tmp_path, how):
+    if how == "relinked":
+        (tmp_path / "first").mkdir()
+        project.data.symlink_to(tmp_path / "first")
+    worker = project.worker()
+    server = worker.server()
+    worker("ask('SET', 'k', 'old')")
+    if how == "removed":
+        shutil.rmtree(project.data)
+    elif how == "emptied":
+        for path in project.data.iterdir():
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    else:
+        project.data.rename(tmp_path / "aside")
+        project.data.mkdir()
+    wait_until(lambda: has_ended(server))
+    if how in ("replaced", "relinked"):
+        assert list(project.data.iterdir()) == []
+    assert worker("ask('GET', 'k')") is None
+
+
+def test_with_debug_off_it_needs_a_directory(project, tmp_path):
+    project.configure(DEBUG=False)
+    error = project.worker()("ask('PING')")
+    assert error.startswith("ImproperlyConfigured")
+    assert all(words in error for words in ["OPTIONS['DIR']", "one host", "survives deploys"])
+    assert not project.data.exists()
+
+    project.configure({"DIR": str(tmp_path / "var/kv")}, DEBUG=False)
+    assert project.worker().server().cwd() == str(tmp_path / "var/kv")
+
+
+def test_a_relative_directory_is_refused(project):
+    project.configure({"DIR": "kv"})
+    assert "OPTIONS['DIR'] must be an absolute path" in project.worker()("ask('PING')")
+
+
+def test_a_file_in_the_directorys_place(project):
+    project.data.touch()
+    assert "Set OPTIONS['DIR']" in project.worker()("ask('PING')")
+
+
+def test_a_read_only_directory_names_the_setting(project):
+    worker = project.worker()
+    if os.geteuid() == 0:
+        # Nothing is read-only to root. The new user could not enter pytest's directories either.
+        assert worker("get_client() and os.seteuid(65534)") is None
+    project.root.chmod(0o555)
+    error = worker("ask('PING')")
+    project.root.chmod(0o755)
+    assert error.startswith(f"ImproperlyConfigured: kvserver cannot use {project.data}")
+    assert "Permission denied. Set OPTIONS['DIR']" in error
+
+
+def test_another_users_directory_is_refused(project):
+    if os.geteuid() == 0:
+        project.data.mkdir()
+        os.chown(project.data, 65534, -1)
+    else:
+        project.configure({"DIR": "/"})
+    assert "must run as the owner" in project.worker()("ask('PING')")
+    assert not list(project.data.glob("*"))
+
+
+def test_nobody_else_may_write_to_the_directory(project):
+    project.data.mkdir()
+    project.data.chmod(0o777)
+    worker = project.worker()
+    assert "Every user can write" in worker("ask('PING')")
+    project.data.chmod(0o775)
+    worker.server()
+    assert stat.S_IMODE(project.data.stat().st_mode) == 0o755
+
+
+@pytest.mark.parametrize("shared_with_the_project", [False, True])
+def test_its_directory_keeps_itself_out_of_git(project, shared_with_the_project):
+    def untracked():
+        git = [require("git"), "-C", project.root]
+        subprocess.run([*git, "init", "-q"], check=True)
+        listing = [*git, "ls-files", "--others", "--exclude-standard", "--exclude=__pycache__"]
+        return subprocess.check_output(listing, text=True).split()
+
+    if shared_with_the_project:
+        project.configure({"DIR": str(project.root)})
+    assert project.worker()("ask('SET', 'k', 'v'), ask('SAVE')") == (b"OK", b"OK")
+    assert untracked() == ["manage.py", "settings.py", "urls.py"]
+
+
+def test_commands_that_do_not_use_the_cache_start_nothing(project):
+    project.configure(
+        INSTALLED_APPS=["django_kv", "django.contrib.staticfiles"],
+        DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "db.sqlite3"}},
+        SESSION_ENGINE="django_kv.sessions",
+        STATIC_URL="/static/",
+        STATIC_ROOT="static",
+    )
+    for command in ["check"], ["migrate"], ["collectstatic", "--noinput"]:
+        project.run("manage.py", *command)
+    assert not project.data.exists()
+
+
+def test_options_reach_the_server_as_they_are(project):
+    odd = 'a "b" \\ é\n#'
+    options = {"maxmemory": "64mb", "appendonly": False, "save": [60, 5], "requirepass": odd}
+    project.configure({"SERVER": options, "PASSWORD": odd})
+    values = project.worker()(f"[setting(name) for name in {list(options)}]")
+    assert values == [str(64 << 20), "no", "60 5", odd]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"maxmemry": 1}, "['maxmemry']: unknown directive; did you mean maxmemory?"),
+        ({"maxmemory": "lots"}, "['maxmemory']: argument must be a memory value"),
+        ({"DIR": "/elsewhere"}, " cannot set 'DIR'"),
+    ],
+)
+def test_a_bad_option_is_named(project, options, message):
+    project.configure({"SERVER": options})
+    error = project.worker()("ask('PING')")
+    assert error.startswith(f"ImproperlyConfigured: OPTIONS['SERVER']{message}")
+
+
+def test_the_reason_for_a_failed_start_reaches_the_caller(project):
+    project.data.mkdir()
+    (project.data / "dump.rdb").write_bytes(b"not a snapshot")
+    error = project.worker()("ask('PING')")
+    assert error.startswith("Unavailable")
+    assert "dump.rdb" in error
+
+
+def test_aliases_share_the_server_of_their_directory(project, tmp_path):
+    project.configure(
+        CACHES={
+            "default": {"BACKEND": KV_CACHE},
+            "pages": {"BACKEND": KV_CACHE, "KEY_PREFIX": "pages"},
+            "apart": {"BACKEND": KV_CACHE, "OPTIONS": {"DIR": str(tmp_path / "apart")}},
+        }
+    )
+    default, pages, apart = project.worker()("[info('process_id', using=a) for a in caches]")
+    assert default == pages != apart
+    assert project.starts() == 1
+
+
+def test_it_starts_where_sys_executable_is_not_python(project):
+    worker = project.worker()
+    worker("sys.executable = '/usr/sbin/uwsgi'\nNone")
+    assert os.path.samefile(worker.server().cmdline()[0], sys.executable)
+
+
+def test_the_projects_modules_do_not_shadow_the_servers(project):
+    project.write("resource/__init__.py", "")
+    assert project.worker()("ask('PING')") == b"PONG"

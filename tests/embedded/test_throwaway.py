@@ -1,0 +1,161 @@
+"""A project's own tests never meet its real data."""
+
+import psutil
+import pytest
+
+from support.backends import KV_CACHE
+from support.projects import has_ended
+from support.servers import free_port, wait_until
+
+APP = """
+from django.apps import AppConfig
+from django.core.cache import cache
+
+class Eager(AppConfig):
+    name = "eager"
+
+    def ready(self):
+        cache.set("k", "written before any test")
+"""
+
+TESTS = """
+import os, subprocess, sys, time
+from pathlib import Path
+from django.core.cache import cache
+from django.test import SimpleTestCase
+from django_kv.transport import Command, get_client
+
+class Isolated:
+    def test(self):
+        self.assertIsNone(cache.get("real"))
+        cache.clear()
+        code = f"from django.core.cache import cache; cache.set('child', {os.getpid()})"
+        subprocess.run([sys.executable, "-c", code], check=True)
+        self.assertEqual(cache.get("child"), os.getpid())
+        info = get_client().run(Command("INFO", "server")).decode()
+        pid = info.partition("process_id:")[2].split()[0]
+        Path(f"server-{pid}").touch()
+        # Hold this worker until the other has taken the other test.
+        deadline = time.monotonic() + 30
+        while len(list(Path().glob("server-*"))) < int(os.environ["SERVERS"]):
+            self.assertLess(time.monotonic(), deadline)
+            time.sleep(0.01)
+
+class TestOne(Isolated, SimpleTestCase): pass
+class TestTwo(Isolated, SimpleTestCase): pass
+"""
+
+SPAWNING = """
+import multiprocessing, sys
+from django.core.management import execute_from_command_line
+
+if __name__ == "__main__":
+    multiprocessing.set_start_method("spawn")
+    execute_from_command_line(sys.argv)
+"""
+
+PYTEST = ["-m", "pytest", "-p", "pytest_django.plugin", "-p", "django_kv.testing.plugin"]
+ONLY_NAMED_PLUGINS = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+
+
+def is_gone(pid):
+    try:
+        return has_ended(psutil.Process(pid))
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize(
+    ("command", "servers"),
+    [
+        (["manage.py", "test"], 1),
+        (["manage.py", "test", "--parallel", "2"], 2),
+        (["spawning.py", "test", "--parallel", "2"], 2),
+        (PYTEST, 1),
+        ([*PYTEST, "-p", "xdist.plugin", "-n", "2"], 2),
+    ],
+    ids=["django", "django-parallel", "django-spawn", "pytest", "xdist"],
+)
+def test_tests_get_a_throwaway_server(project, tmp_path, command, servers):
+    project.configure({"DIR": str(project.data)}, INSTALLED_APPS=["django_kv", "eager.Eager"])
+    project.write("eager.py", APP)
+    project.write("spawning.py", SPAWNING)
+    project.write("test_site.py", TESTS)
+    real = project.worker()
+    real("cache.set_many({'k': 'real', 'real': 1})")
+    temporary = tmp_path / "t"
+    temporary.mkdir()
+
+    env = ONLY_NAMED_PLUGINS | {"SERVERS": str(servers), "TMPDIR": str(temporary)}
+    project.run(*command, env=env)
+
+    assert real("cache.get_many(['k', 'real', 'child'])") == {"k": "real", "real": 1}
+    pids = [int(path.name.removeprefix("server-")) for path in project.root.glob("server-*")]
+    assert len(pids) == servers
+    wait_until(lambda: all(map(is_gone, pids)))
+    assert list(temporary.glob("django-kv-test-*")) == []
+
+
+def test_the_test_runner_turns_debug_off_and_needs_no_directory(project):
+    project.write("test_site.py", TESTS)
+    project.run("manage.py", "test", "test_site.TestOne", env={"SERVERS": "1"})
+    assert not project.data.exists()
+
+
+def test_a_child_with_other_settings_does_not_restart_it(project):
+    tests = """
+        import subprocess, sys
+        from django.core.cache import cache
+
+        def test():
+            cache.set("k", 1)
+            child = "import settings; settings.CACHES['default']['KEY_PREFIX'] = 'child'"
+            child += "; from django.core.cache import cache; cache.set('k', 2)"
+            subprocess.run([sys.executable, "-c", child], check=True)
+            assert cache.get("k") == 1
+    """
+    project.write("test_site.py", tests)
+    project.run(*PYTEST, env=ONLY_NAMED_PLUGINS)
+
+
+def test_an_argument_named_test_is_not_a_test_run(project):
+    project.write("job.py", "from django.core.cache import cache\ncache.set('k', 1)")
+    project.run("job.py", "test")
+    assert project.worker()("cache.get('k')") == 1
+
+
+def test_the_fixtures_give_each_test_an_empty_server_whatever_the_location(project):
+    nowhere = f"redis://:secret@127.0.0.1:{free_port()}"
+    project.configure(
+        CACHES={
+            "default": {"BACKEND": KV_CACHE, "LOCATION": f"{nowhere}/0"},
+            "other": {"BACKEND": KV_CACHE, "LOCATION": f"{nowhere}/1"},
+        }
+    )
+    tests = """
+        import pytest, redis
+        from django.core.cache import caches
+        from django_kv.locks import Lock
+
+        @pytest.mark.parametrize("again", range(2))
+        def test(kv_cache, kv_url, again):
+            assert kv_cache.add("k", 1)
+            assert caches["other"].add("k", 2)
+            assert Lock("never released", wait=0, renew=False).acquire()
+            assert redis.from_url(kv_url).get(":1:k") == b"1"
+    """
+    project.write("test_site.py", tests)
+    assert "2 passed" in project.run(*PYTEST, env=ONLY_NAMED_PLUGINS)
+
+
+def test_the_plugin_costs_nothing_where_django_is_not_used(project):
+    tests = """
+        import os, sys
+
+        def test():
+            assert not {"django", "hiredis", "kvserver"} & sys.modules.keys()
+            assert "DJANGO_KV_THROWAWAY" not in os.environ
+    """
+    project.write("test_site.py", tests)
+    del project.environment["DJANGO_SETTINGS_MODULE"]
+    project.run("-m", "pytest", "-p", "django_kv.testing.plugin", env=ONLY_NAMED_PLUGINS)
