@@ -217,7 +217,8 @@ def _keys_of_bitfield(args: list[bytes]) -> list[tuple[int, list[str]]]:
     "|[OVERFLOW WRAP|SAT|FAIL] INCRBY type offset increment ...]",
     summary="Read and change integers of any width inside a string.", find_keys=_keys_of_bitfield,
     differences="With SAT, setting a signed field to about -2^63 gives its lowest value. In Redis"
-    " the check itself overflows, and gives the highest.",
+    " the check itself overflows, and gives the highest. A string that grows counts as changed,"
+    " even if every write fails.",
 )
 def bitfield(client: Client, args: list[bytes]) -> Reply:
     operations = _field_operations(client, args)

@@ -22,9 +22,10 @@ SEED = int(os.environ.get("RANDOM_SEED", 0))
 WITH_AOF = ("--save", "", "--appendonly", "yes", "--appendfsync", "no")
 
 TYPOS = ["", "x", "-1", "0", "1.5", "nan", "(", "-", "+", " 1", "$", ">", "~", str(2**63)]
-# With a typo these could block for ever, or answer by chance or by the clock.
-NO_TYPOS = ["0.001", "BLOCK", "EVAL", "EXPIRE", "PEXPIRE", "SPOP", "LEXICON", "SORT", "SORT_RO"]
-NO_TYPOS += ["SRANDMEMBER", "HRANDFIELD", "ZRANDMEMBER", "SSCAN", "HSCAN", "ZSCAN", "PLACES"]
+# With a typo these could block for ever, or answer by chance, by the clock or in an open order.
+NO_TYPOS = {"0.001", "BLOCK", "EVAL", "EXPIRE", "PEXPIRE", "EXAT", "PXAT", "LIMIT", "LEXICON"}
+NO_TYPOS |= {"SPOP", "SRANDMEMBER", "HRANDFIELD", "ZRANDMEMBER", "SSCAN", "HSCAN", "ZSCAN"}
+NO_TYPOS |= {"SORT", "SORT_RO", "PLACES"}
 
 
 def _run_of_commands(family, number, length):
@@ -35,7 +36,7 @@ def _run_of_commands(family, number, length):
 def _with_typos(commands, number):
     rng, mistyped = random.Random(number), []
     for name, *args in commands:
-        if args and not {name, *args} & set(NO_TYPOS):
+        if args and not {name, *args} & NO_TYPOS:
             at = rng.randrange(len(args))
             args[at : at + 1] = rng.choice([[], [rng.choice(TYPOS)], [args[at], rng.choice(args)]])
             mistyped.append([name, *args])

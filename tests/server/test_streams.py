@@ -177,6 +177,16 @@ def test_plus_reads_the_last_entry_left(kv):
     assert kv("XREAD", "COUNT", 5, "STREAMS", "s", "+") == [[b"s", [[b"2-0", [b"n", b"2"]]]]]
 
 
+def test_xsetid_keeps_the_past_consistent(kv):
+    kv.pipeline([["XADD", "s", 1, "a", 1], ["XADD", "s", 5, "a", 1], ["XDEL", "s", 5]])
+    assert "smaller than current max_deleted_entry_id" in kv("XSETID", "s", 4)
+    assert "smaller than the provided" in kv("XSETID", "s", 6, "MAXDELETEDID", 7)
+    assert "smaller than the target stream length" in kv("XSETID", "s", 6, "ENTRIESADDED", 0)
+    assert kv("XSETID", "s", "9-3", "ENTRIESADDED", 40, "MAXDELETEDID", 8) == b"OK"
+    assert kv("XADD", "s", "9-*", "a", 1) == b"9-4"
+    assert kv("XINFO", "STREAM", "s")[9:12] == [b"8-0", b"entries-added", 41]
+
+
 def test_a_consumer_may_be_called_streams(both):
     both("COMMAND", "GETKEYS", "XREADGROUP", "GROUP", "g", "STREAMS", "STREAMS", "a", "b", 0, 0)
 

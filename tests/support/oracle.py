@@ -131,13 +131,14 @@ def specified(line, node):
 class Difference:
     """Where Redis 7.0 departs from 7.4, for the commands that match `pattern`.
 
-    `blur` is applied to both replies, and removes the difference. Without one, the command cannot
-    be compared at all.
+    `blur`, applied to both replies, removes the difference. Or `prelude` does, which makes from
+    the arguments a command to run first. With neither, the command cannot be compared at all.
     """
 
     pattern: str
     reason: str
     blur: Callable[[Node], Node] | None = None
+    prelude: Callable[[tuple], list] | None = None
 
     def concerns(self, line):
         return re.match(rf"(?:{self.pattern})(?: |$)", line, re.DOTALL) is not None
@@ -170,11 +171,13 @@ def _without(*names):
     return lambda node: without_fields(node, names)
 
 
+_INDEX = r" -?\d{1,18}"
+
 BEFORE_7_4 = [
     Difference(r"HP?EXPIRE(AT|TIME)?|HP?TTL|HPERSIST", "fields cannot expire"),
     Difference(r"HSCAN .* NOVALUES", "no NOVALUES"),
     Difference(r"WAITAOF|CLIENT (NO-TOUCH|SETINFO)|CLIENT KILL.* MAXAGE", "not yet there"),
-    Difference(r"Z(REV)?RANK \S* \S* .*", "no WITHSCORE"),
+    Difference(r"Z(REV)?RANK( [^ ]*){3}", "no WITHSCORE"),
     Difference(r"XREAD .* \+", "no ID for the last entry"),
     Difference(r"B?Z[A-Z]+", "scores have 17 digits, not the fewest", _each_leaf(_as_double)),
     Difference(
@@ -183,6 +186,23 @@ BEFORE_7_4 = [
         _reading(quicklist="listpack", hashtable="listpack"),
     ),
     Difference(r"XADD .*-\*", "a sequence that has run out gives the wrong error", _error_code),
+    Difference(r"XREAD(GROUP)?", "an unbalanced list is worded otherwise", _error_code),
+    Difference(r"XSETID", "the ID may be below that of a deleted entry"),
+    Difference(
+        r"XREADGROUP GROUP( [^ ]*){5}",
+        "a read that finds nothing adds no consumer",
+        prelude=lambda args: ["XGROUP", "CREATECONSUMER", args[-2], *args[2:4]],
+    ),
+    Difference(
+        r"X(AUTO)?CLAIM( [^ ]*){5}",
+        "a claim that finds nothing adds no consumer",
+        prelude=lambda args: ["XGROUP", "CREATECONSUMER", *args[1:4]],
+    ),
+    Difference(
+        rf"BITCOUNT (?![^ ]*({_INDEX}{_INDEX}( BIT| BYTE)?)?$).*"
+        rf"|BITPOS (?![^ ]* [01]({_INDEX}({_INDEX}( BIT| BYTE)?)?)?$).*",
+        "the key is looked up before the arguments are checked",
+    ),
     Difference(r"XINFO", "consumers have no active time", _without(b"inactive", b"active-time")),
 ]
 
@@ -190,7 +210,8 @@ BEFORE_7_4 = [
 def too_new_for_7_0(*args):
     """Why Redis 7.0 cannot run or judge the command, or None if it can."""
     line = _line(args)
-    return next((each.reason for each in BEFORE_7_4 if not each.blur and each.concerns(line)), None)
+    obstacles = (each for each in BEFORE_7_4 if not each.blur and not each.prelude)
+    return next((each.reason for each in obstacles if each.concerns(line)), None)
 
 
 class Oracle:
@@ -208,6 +229,9 @@ class Oracle:
         __tracebackhide__ = True
         if reason := self.obstacle(*args):
             pytest.skip(f"needs Redis 7.4: {reason}")
+        for difference in self.differences:
+            if difference.prelude and difference.concerns(_line(args)):
+                self(*difference.prelude(args))
         self.send(*args)
         return self.read(*args, view=view)
 

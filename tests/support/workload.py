@@ -67,6 +67,7 @@ WORDS = {
 _SETTLED = "[WITHCOORD] [WITHDIST] [WITHHASH]"
 _WEIGHED = "[WEIGHTS index index] [AGGREGATE (SUM|MIN|MAX)]"
 _TRIM = "(MAXLEN [=|~] digit|MINID [=|~] id|MAXLEN ~ count LIMIT digit)"
+_WRITE = "(SET|INCRBY) width position operand"
 _FIELDS = "FIELDS (1 member|2 member member)"
 
 TEMPLATES = {
@@ -82,11 +83,12 @@ TEMPLATES = {
         (KEYS glob|DBSIZE|SELECT db|SELECT 0|SWAPDB db db)
         (SORT|SORT_RO) (list|set|zset) [LIMIT index index] [GET #] [GET str*] [DESC] [ALPHA]
         SORT (list|zset) [BY nosort] [LIMIT count count] [GET hash*->a] [DESC] [STORE list]
-        SORT (list|set) BY (str*|hash*->a) [DESC] [STORE list]
+        MSET WEIGHT1 score WEIGHT2 score WEIGHT3 score
+        SORT (list|set) BY (WEIGHT*|hash*->a) [DESC] [STORE list]
         EVAL script 1 key value
     """,
-    "strings": """
-        SET str value [NX|XX] [GET] [EXAT second|PXAT millisecond|KEEPTTL]
+    "strings": f"""
+        SET str value [NX|XX] [GET] [EXAT {YEAR_2100}|PXAT {YEAR_2100}123|KEEPTTL]
         (SET|SETNX|GETSET|APPEND) str value
         (GET|GETDEL|STRLEN|INCR|DECR) str
         GETEX str [EXAT second|PXAT millisecond|PERSIST]
@@ -149,8 +151,8 @@ TEMPLATES = {
         (ZCOUNT|ZREMRANGEBYSCORE) zset bound bound
         ZREMRANGEBYRANK zset index index
         (ZRANGE zset index index [REV]|ZREVRANGE zset index index) [WITHSCORES]
-        (ZRANGEBYSCORE|ZREVRANGEBYSCORE) zset bound bound [WITHSCORES] [LIMIT index index]
-        ZRANGE zset bound bound BYSCORE [REV] [LIMIT index index] [WITHSCORES]
+        (ZRANGEBYSCORE|ZREVRANGEBYSCORE) zset bound bound [WITHSCORES] [LIMIT count index]
+        ZRANGE zset bound bound BYSCORE [REV] [LIMIT count index] [WITHSCORES]
         ZRANGESTORE zset zset (index index|bound bound BYSCORE [LIMIT count index]) [REV]
         (ZPOPMIN|ZPOPMAX) zset [count]
         (BZPOPMIN|BZPOPMAX) (zset)+ 0.001
@@ -163,8 +165,8 @@ TEMPLATES = {
         ZSCAN zset 0 [MATCH glob] COUNT 1000
         ZADD LEXICON (0 member)+
         (ZLEXCOUNT|ZREMRANGEBYLEX) LEXICON lex lex
-        (ZRANGEBYLEX|ZREVRANGEBYLEX) LEXICON lex lex [LIMIT index index]
-        ZRANGE LEXICON lex lex BYLEX [REV] [LIMIT index index]
+        (ZRANGEBYLEX|ZREVRANGEBYLEX) LEXICON lex lex [LIMIT count index]
+        ZRANGE LEXICON lex lex BYLEX [REV] [LIMIT count index]
     """,
     "geo": f"""
         GEOADD PLACES [NX|XX] [CH] (longitude latitude member)+
@@ -196,13 +198,13 @@ TEMPLATES = {
         (XLEN stream|XINFO GROUPS stream|XINFO CONSUMERS stream group)
         XINFO STREAM stream [FULL [COUNT index]]
     """,
-    "bitmaps": """
+    "bitmaps": f"""
         SETBIT bits offset (0|1|1)
         (GETBIT bits offset|GET bits)
         BITCOUNT (bits|str) [index index [BYTE|BIT]]
         BITPOS (bits|str) (0|1) [index [index [BYTE|BIT]]]
         BITOP (AND|OR|XOR|NOT) bits (bits|str)+
-        BITFIELD bits ([OVERFLOW (WRAP|SAT|FAIL)] (SET|INCRBY) width position operand)+
+        BITFIELD bits {_WRITE} [[OVERFLOW (WRAP|SAT|FAIL)] {_WRITE}]+
         (BITFIELD|BITFIELD_RO) (bits|str) (GET width position)+
     """,
     "hyperloglog": """
