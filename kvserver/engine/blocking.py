@@ -124,7 +124,6 @@ class Blocking:
         if wait.kind is not None and type(client.db.peek(key)) is not wait.kind:
             return
         if client.is_alive():
-            client.running = True
             reply = self.engine.call_again(client, command, wait.args)
             if reply is BLOCKED:
                 client.stop_running()

@@ -113,7 +113,6 @@ class Engine:
 
     def dispatch(self, client: Client, args: list[bytes]) -> None:
         """Run a connection's request and answer it."""
-        client.running = True
         reply = self.execute(client, args)
         if reply is BLOCKED:
             client.stop_running()
@@ -163,6 +162,7 @@ class Engine:
         outermost = caller is None
         if caller is None:
             caller = self.current = client
+            client.running = True
             keyspace.set_clock(started)
             client.active_at = keyspace.now
             keyspace.replaying = client.privileged
