@@ -467,14 +467,14 @@ class KVCache(BaseCache):
         glob, given_key = self._glob(pattern, version)
         scan = Scan(glob)
         while not scan.done and (names := self._run(self._entries.page(scan))) is not None:
-            yield from (name.decode()[given_key] for name in names)
+            yield from (name.decode(errors="replace")[given_key] for name in names)
 
     async def aiter_keys(self, pattern: str = "*", version: Version = None) -> AsyncIterator[str]:
         glob, given_key = self._glob(pattern, version)
         scan = Scan(glob)
         while not scan.done and (names := await self._arun(self._entries.page(scan))) is not None:
             for name in names:
-                yield name.decode()[given_key]
+                yield name.decode(errors="replace")[given_key]
 
     def _glob(self, pattern: str, version: Version) -> tuple[str, slice]:
         """The glob for full names, and the part of a full name that is the caller's key."""

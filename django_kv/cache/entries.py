@@ -153,7 +153,7 @@ class Entries:
         scan, deleted = Scan(glob), 0
         while not scan.done:
             keys = yield from self.page(scan)
-            deleted += yield from self.delete_many([key.decode() for key in keys])
+            deleted += yield from self.delete_many([key.decode(errors="replace") for key in keys])
         return deleted
 
     def clear(self) -> Steps[None]:

@@ -253,6 +253,7 @@ class ClusterRouter(Router):
             kind = AuthenticationFailed if refused else Unavailable
             self._failure = kind(f"Cannot connect to {self._config.location}: {error}")
         else:
+            self._failure = None
             self._slots = {
                 slot: tuple([(node.host, node.port) for node in nodes])
                 for slot, nodes in list(self._cluster.nodes_manager.slots_cache.items())

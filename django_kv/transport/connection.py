@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any, Final
 
 import hiredis
+from django.core.exceptions import ImproperlyConfigured
 from hiredis import ProtocolError
 
 from django_kv.conf import Config
@@ -158,9 +159,14 @@ def _open_socket(address: Address, config: Config) -> socket.socket:
 
 
 def _tls_context(config: Config) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=config.tls_ca_file)
-    if config.tls_cert_file:
-        context.load_cert_chain(config.tls_cert_file, config.tls_key_file)
+    try:
+        context = ssl.create_default_context(cafile=config.tls_ca_file)
+        if config.tls_cert_file:
+            context.load_cert_chain(config.tls_cert_file, config.tls_key_file)
+    except OSError as error:
+        raise ImproperlyConfigured(
+            f"Cannot load TLS_CA_FILE, TLS_CERT_FILE or TLS_KEY_FILE: {error}"
+        ) from None
     if not config.tls_verify:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE

@@ -28,6 +28,7 @@ MISS: Final[Any] = object()
 # Copies are fetched anew this often, which also shows the server's LRU that the key is in use.
 MAX_AGE: Final = 5.0
 ENTRY_OVERHEAD: Final = 400
+GROWTH_ALLOWANCE: Final = 4096
 MAX_PENDING: Final = 512
 MAX_COUNTED_KEYS: Final = 20_000
 
@@ -39,6 +40,7 @@ MAX_CREDIT: Final = 128 * FETCH_COST
 MIN_USEFUL_HITS: Final = 3
 WASTE_PENALTY: Final = 64
 
+NO_SUCH_KEY: Final = -2
 PING: Final = pack_command(("PING",))
 PONG: Final = b"+PONG\r\n"
 START: Final = pack_command(("CLIENT", "TRACKING", "ON")) + pack_command(
@@ -49,10 +51,10 @@ START: Final = pack_command(("CLIENT", "TRACKING", "ON")) + pack_command(
 class Entry:
     __slots__ = ("deadline", "hits", "size", "value")
 
-    def __init__(self, size: int) -> None:
+    def __init__(self) -> None:
         self.value: bytes | None = None
         self.deadline = 0.0
-        self.size = size
+        self.size = 0
         self.hits = 0
 
 
@@ -98,9 +100,9 @@ class LocalCache:
         reads, fingerprint = self._reads, hash(key)
         count = reads[fingerprint] = reads.get(fingerprint, 0) + 1
         if count > 1:
-            size = ENTRY_OVERHEAD + len(key) + len(value or b"")
-            if size <= self._capacity / 8:
-                self._exclusively(self._fetch, key, size)
+            length = len(value or b"")
+            if length <= self._capacity / 8:
+                self._exclusively(self._fetch, key, length + GROWTH_ALLOWANCE)
         elif len(reads) > MAX_COUNTED_KEYS:
             reads.clear()
 
@@ -189,7 +191,7 @@ class LocalCache:
             raise BlockingIOError("the server is not keeping up")
         self._expected.extend(handlers)
 
-    def _fetch(self, key: str, size: int) -> None:
+    def _fetch(self, key: str, max_length: int) -> None:
         connection = self._connection or self._connect()
         old = self._entries.get(key)
         if (
@@ -203,13 +205,14 @@ class LocalCache:
             return
         self._credit = min(self._credit, MAX_CREDIT) - FETCH_COST
         self._drop(key)
-        entry = self._entries[key] = Entry(size)
-        self._grow(size)
+        entry = self._entries[key] = Entry()
+        self._resize(key, entry)
         self._fetching.add(key)
         self._send(
             connection,
-            pack_command(("GET", key)) + pack_command(("PTTL", key)),
-            partial(self._on_value, key, entry),
+            # Not GET: the value may be far larger than the one last seen.
+            pack_command(("GETRANGE", key, 0, max_length)) + pack_command(("PTTL", key)),
+            partial(self._on_value, key, entry, max_length),
             partial(self._on_ttl, key, entry, monotonic()),
         )
 
@@ -254,20 +257,20 @@ class LocalCache:
         if not (self.coherent or self._forced):
             self.enabled = False
 
-    def _on_value(self, key: str, entry: Entry, value: Any) -> None:
+    def _on_value(self, key: str, entry: Entry, max_length: int, value: Any) -> None:
         if self._entries.get(key) is not entry:
             return
-        if isinstance(value, ReplyError):
-            self._drop(key)
-            return
-        entry.value = value
-        growth = ENTRY_OVERHEAD + len(key) + len(value or b"") - entry.size
-        entry.size += growth
-        self._grow(growth)
+        if isinstance(value, bytes) and len(value) <= max_length:
+            entry.value = value
+            self._resize(key, entry)
+        else:
+            self._discard(key)
 
     def _on_ttl(self, key: str, entry: Entry, asked_at: float, ttl: Any) -> None:
         self._fetching.discard(key)
-        if isinstance(ttl, int) and (ttl != -2 or entry.value is None):
+        if ttl == NO_SUCH_KEY:
+            entry.value = None
+        if isinstance(ttl, int):
             # Counted from the request, less the rounding, it ends no later than the key does.
             entry.deadline = asked_at + (MAX_AGE if ttl < 0 else min((ttl - 1) / 1000, MAX_AGE))
 
@@ -276,9 +279,12 @@ class LocalCache:
             self._entries, self._size = OrderedDict(), 0
             return
         for raw in keys:
-            key = raw.decode(errors="replace")
-            if (entry := self._drop(key)) and entry.hits < MIN_USEFUL_HITS:
-                self._reads[hash(key)] = -WASTE_PENALTY
+            self._discard(raw.decode(errors="replace"))
+
+    def _discard(self, key: str) -> None:
+        """Drop a copy. If it did not pay its way, the key must be read often to get another."""
+        if (entry := self._drop(key)) and entry.hits < MIN_USEFUL_HITS:
+            self._reads[hash(key)] = -WASTE_PENALTY
 
     def _drop(self, key: str) -> Entry | None:
         entry = self._entries.pop(key, None)
@@ -286,8 +292,10 @@ class LocalCache:
             self._size -= entry.size
         return entry
 
-    def _grow(self, size: int) -> None:
-        self._size += size
+    def _resize(self, key: str, entry: Entry) -> None:
+        size = ENTRY_OVERHEAD + len(key) + len(entry.value or b"")
+        self._size += size - entry.size
+        entry.size = size
         while self._size > self._capacity:
             self._size -= self._entries.popitem(last=False)[1].size
 

@@ -81,7 +81,7 @@ class Pool:
     def disconnect(self) -> None:
         """Close the idle connections now, and the others when they come back."""
         self.generation += 1
-        self._idle = []
+        self._idle, self._stall = [], None
 
     def failure(self, connection: Connection, error: Exception) -> OutcomeUnknown:
         """Give up on a connection with a request under way, and return the error to raise."""

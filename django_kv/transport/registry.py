@@ -11,6 +11,7 @@ from django_kv.transport.client import Client
 
 _by_settings: dict[str, Client] = {}
 _by_alias: dict[str, Client] = {}
+_by_handle: dict[str, Client] = {}
 
 
 def get_client(using: str = "default") -> Client:
@@ -18,6 +19,8 @@ def get_client(using: str = "default") -> Client:
     try:
         return _by_alias[using]
     except KeyError:
+        if using in _by_handle:
+            return _by_handle[using]
         params = alias_params(using)
         return _by_alias.setdefault(using, client_for(params.get("LOCATION"), params))
 
@@ -34,9 +37,9 @@ def client_for(location: Any, params: Mapping[str, Any]) -> Client:
 
 def alias_of(client: Client) -> str:
     """A name for `using=` that leads to `client`, even if its backend is not in CACHES."""
-    alias = f"<client {id(client)}>"
-    _by_alias[alias] = client
-    return alias
+    handle = f"<client {id(client)}>"
+    _by_handle[handle] = _by_alias[handle] = client
+    return handle
 
 
 def disconnect_all() -> None:

@@ -2,17 +2,17 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from functools import partial
 from typing import Any, Final, TypeVar
 
 from django_kv.conf import Config
-from django_kv.exceptions import Unavailable
+from django_kv.exceptions import ReplyError, Unavailable
 from django_kv.location import Address, format_address
 from django_kv.transport.background import in_thread
-from django_kv.transport.connection import Connection, connect, inquire
+from django_kv.transport.connection import Connection, connect, inquire, pack_command
 from django_kv.transport.node import Node
 from django_kv.transport.operations import Batch, Command
+from django_kv.transport.pool import Pool
 from django_kv.transport.routing import PrimaryRouter, Routing, first_to_answer
 
 T = TypeVar("T")
@@ -23,6 +23,10 @@ class SentinelRouter(PrimaryRouter):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self._sentinels = list(config.location.addresses)
+        self._pools = {
+            each: Pool(partial(connect, each, config, sentinel=True), config.connect_timeout)
+            for each in self._sentinels
+        }
         self._address: Address | None = None
         self._next_check = 0.0
 
@@ -74,13 +78,15 @@ class SentinelRouter(PrimaryRouter):
         return self._address
 
     def _ask(self, question: str, sentinel: Address) -> Any:
-        config = self.config
+        request = pack_command(("SENTINEL", question, self.config.location.service))
         try:
-            with closing(connect(sentinel, config, sentinel=True)) as connection:
-                return inquire(connection, config, "SENTINEL", question, config.location.service)
+            reply = self._pools[sentinel].exchange(request, 0, 0)
+            if isinstance(reply, ReplyError):
+                raise Unavailable(f"The Sentinel at {format_address(sentinel)} said: {reply}")
         except Unavailable:
             self._ask_last(sentinel)
             raise
+        return reply
 
     def _ask_last(self, sentinel: Address) -> None:
         self._sentinels = sorted(self._sentinels, key=lambda each: each == sentinel)

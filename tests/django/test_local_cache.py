@@ -118,6 +118,15 @@ async def test_hot_reads_do_not_reach_the_server(cache, other):
     assert cache.get("k") is not cache.get("k")
 
 
+def test_has_key_neither_fetches_nor_truncates_a_large_value(cache, other):
+    cache.set("large", value := bytes(1_000_000))
+    before = int(other.info("stats")["total_net_output_bytes"])
+    assert all(cache.has_key("large") for _ in range(200))
+    assert int(other.info("stats")["total_net_output_bytes"]) - before < 100_000
+    warm(cache, "large")
+    assert cache.get("large") == value
+
+
 async def test_async_reads_alone_fill_it(cache):
     await cache.aset("k", 1)
     while cache.client.local.get(":1:k") is MISS:
