@@ -5,12 +5,13 @@ The manifest changes in one rename, and every file that it names is complete by 
 
 import os
 from collections.abc import Callable
+from concurrent.futures import wait
 from contextlib import suppress
-from functools import partial
+from pathlib import Path
 
 from kvserver.config.settings import INT32_MAX, Flag, Integer, Size
 from kvserver.persistence import files
-from kvserver.persistence.appender import Appender, open_increment
+from kvserver.persistence.appender import FSYNC, Appender, open_increment
 from kvserver.persistence.attempts import Attempts
 from kvserver.persistence.files import DamagedFile
 from kvserver.persistence.manifest import Manifest, Part, aof_directory, manifest_path
@@ -59,10 +60,10 @@ class Aof:
         self._manifest = manifest
         if not manifest.parts:
             self._lay_out_directory()
-        elif not manifest.increments:
-            self._add_increment()
-        if not self._snapshots.engine.effects.aof.active:
+        if self._manifest.increments:
             self.appender.append_to(open_increment(self._manifest.increments[-1].path, new=False))
+        else:
+            self._add_increment()
         self.enabled = self.is_current = True
         self._measure()
 
@@ -143,8 +144,7 @@ class Aof:
             raise
         self._manifest = extended
         self._closed_size += self.appender.size
-        directory = aof_directory()
-        files.in_background(lambda: files.sync_path(directory))
+        _sync_soon(aof_directory())
         self.appender.append_to(descriptor)
 
     def _read_manifest(self) -> None:
@@ -162,7 +162,7 @@ class Aof:
         manifest.write(wait_for_disk=False)
         self._manifest = manifest
         for path in (manifest_path(), directory, directory.parent):
-            files.in_background(partial(files.sync_path, path))
+            _sync_soon(path)
 
     def _finish(self, rewritten: Manifest, problem: str) -> None:
         if not problem:
@@ -192,3 +192,10 @@ class Aof:
         manifest = self._manifest
         self.base_size = manifest.base.path.stat().st_size if manifest.base else 0
         self._closed_size = manifest.size() - self.appender.size
+
+
+def _sync_soon(path: Path) -> None:
+    """Before the next fsync of the increment, which is no use if the file cannot be found."""
+    syncing = files.in_background(lambda: files.sync_path(path))
+    if FSYNC.value == "always":
+        wait([syncing])

@@ -16,6 +16,7 @@ from kvserver.engine.effects import ANY_DATABASE
 from kvserver.engine.engine import Engine
 from kvserver.persistence import files
 from kvserver.resp.errors import CommandError
+from kvserver.resp.writer import encode_reply
 
 FSYNC = Choice("appendfsync", "everysec", "always everysec no", "When the AOF is forced to disk.")
 NO_FSYNC_ON_REWRITE = Flag(
@@ -68,6 +69,7 @@ class Appender:
         self._close_file()
         self._descriptor = descriptor
         self.size = os.fstat(descriptor).st_size
+        self._written = self._sink.taken
         self._noted_second = 0
         self._sink.selected = ANY_DATABASE
         self._sink.active = True
@@ -203,17 +205,25 @@ def open_increment(path: Path, new: bool) -> int:
 
 
 def _withdraw(client: Client, error: CommandError) -> None:
-    replies = hiredis.Reader()
-    replies.feed(client.output.getvalue())
-    if not replies.has_data():
+    output = client.output.getvalue()
+    if not output:
         return
-    replies.gets()
-    is_alone = not replies.has_data()
+    is_alone = _is_one_reply(output) and not (client.suspended or client.running)
     if is_alone and client.last_command is not None and client.last_command.flags & READONLY:
         return  # a read that came across an expired key
-    client.output.truncate(0)
     client.engine.stats.count_error(error)
-    client.push(error)
+    client.output.truncate(0)
+    client.send_bytes(encode_reply(error, client.resp3))
     if not is_alone:
         # There is no telling which replies of a pipeline confirm writes.
         client.close_after_reply()
+
+
+def _is_one_reply(output: bytes) -> bool:
+    replies = hiredis.Reader()
+    replies.feed(output)
+    try:
+        replies.gets()
+    except hiredis.ProtocolError:
+        return False
+    return not replies.has_data()

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import gevent
@@ -55,13 +55,17 @@ class Loading:
     def fraction(self) -> float:
         return self.loaded_bytes / (self.total_bytes or 1)
 
-    @contextmanager
-    def of(self, paths: list[Path]) -> Iterator[None]:
-        """Clients are refused inside this block, and after it too if the server is stopping."""
+    def of(self, paths: list[Path]) -> AbstractContextManager[None]:
+        """The block in which these files are loaded."""
         self.total_bytes = sum(path.stat().st_size for path in paths)
         self.loaded_bytes = 0
         self.started_at = time.time()
         self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+        return self.refusing_clients()
+
+    @contextmanager
+    def refusing_clients(self) -> Iterator[None]:
+        """Inside this block, and after it too if the server is stopping."""
         self.engine.gates.loading.close(LOADING)
         try:
             yield

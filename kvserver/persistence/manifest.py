@@ -73,6 +73,10 @@ class Manifest:
     def size(self) -> int:
         return sum(part.path.stat().st_size for part in self.parts)
 
+    def is_blank(self) -> bool:
+        """Whether the AOF has never been told anything, not even that there are no keys."""
+        return self.base is None and not self.size()
+
     def next_base(self) -> Part:
         sequence = self.base.sequence + 1 if self.base else 1
         return Part(f"{AOF_NAME.value}.{sequence}.base.rdb", sequence, _BASE)

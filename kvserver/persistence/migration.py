@@ -16,14 +16,18 @@ _MAX_TARGETS = 64
 _IDLE_SECONDS = 10
 _MAX_REPLY = 64 * 1024
 _SEND_SIZE = 64 * 1024
+_CANNOT_CONNECT = "IOERR error or timeout connecting to the client"
 
 
 class Target:
     def __init__(self, address: Address, timeout: float) -> None:
+        host, port = address
+        if not 0 < port < 2**16:  # the resolver would wrap it around
+            raise CommandError(_CANNOT_CONNECT)
         try:
-            self.socket = socket.create_connection((to_text(address[0]), address[1]), timeout)
-        except (OSError, ValueError, OverflowError):
-            raise CommandError("IOERR error or timeout connecting to the client") from None
+            self.socket = socket.create_connection((to_text(host), port), timeout)
+        except (OSError, ValueError):
+            raise CommandError(_CANNOT_CONNECT) from None
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.used_at = time.monotonic()
         self._replies = self.socket.makefile("rb")

@@ -14,6 +14,7 @@ from kvserver.rdb.reader import Reader
 from kvserver.rdb.writer import Writer
 from kvserver.resp.text import quote
 from kvserver.store.database import Database
+from kvserver.store.eviction import POLICY
 from kvserver.store.keyspace import Keyspace
 from kvserver.store.usage import frequency_of, pack_frequency
 from kvserver.values.base import Value
@@ -45,6 +46,7 @@ class RdbSaver:
         self._keyspace = keyspace
         self._databases = [db for db in reversed(keyspace.databases) if db.table.size]
         self._slot = 0
+        self._with_idle_times = POLICY.value.endswith("lru")
         self._write_header(libraries, aux)
 
     def step(self, keys: int) -> bool:
@@ -102,8 +104,7 @@ class RdbSaver:
         if keyspace.counting_uses:
             writer.byte(rdb.FREQUENCY)
             writer.byte(frequency_of(table.usage[slot], keyspace.now))
-        elif keyspace.used_memory * 2 > keyspace.eviction.limit:
-            # Idle times matter only where keys may soon be evicted.
+        elif self._with_idle_times:
             writer.byte(rdb.IDLE)
             writer.length(max(keyspace.now - table.usage[slot], 0) // 1000)
         value = table.values[slot]

@@ -20,33 +20,42 @@ _RECORDS_FOR_AUX = 16
 
 def recover(loading: Loading, aof: Aof, dump: Path) -> None:
     """Raises DamagedFile, OSError and Stopped."""
-    manifest = _find_aof() if APPEND_ONLY.value else Manifest()
-    if manifest.base or manifest.size():
+    if not APPEND_ONLY.value:
+        if manifest_path().exists():
+            log.warning("%s is not loaded, as appendonly is no", aof_directory())
+        _load_dump(loading, dump)
+        return
+    manifest = _find_aof()
+    if not manifest.is_blank():
         paths = [part.path for part in manifest.parts]
         last_write = max(path.stat().st_mtime for path in paths)
         with loading.of(paths):
             loading.replay_aof(paths)
         _keep_if_newer(dump, last_write)
-    elif dump.exists():
-        # An AOF that never took a write has no say.
-        with loading.of([dump]):
-            keep_expired = loading.engine.keyspace.is_replica
-            loading.install(dump, loading.read_rdb(dump, keep_expired))
-            if APPEND_ONLY.value:
-                log.info("Creating the AOF from %s", dump)
-                aof.create(loading.take_turns)
-            elif manifest_path().exists():
-                log.warning("%s is not loaded, as appendonly is no", aof_directory())
-        return
-    if APPEND_ONLY.value:
         aof.resume(manifest)
+    elif _load_dump(loading, dump):
+        log.info("Creating the AOF from %s", dump)
+        with loading.refusing_clients():
+            aof.create(loading.take_turns)
+    else:
+        aof.resume(manifest)
+
+
+def _load_dump(loading: Loading, dump: Path) -> bool:
+    """True if there is one, with something in it."""
+    if not dump.exists():
+        return False
+    with loading.of([dump]):
+        loaded = loading.read_rdb(dump, keep_expired=loading.engine.keyspace.is_replica)
+        loading.install(dump, loaded)
+    return bool(loaded.keys_loaded or loaded.libraries)
 
 
 def _find_aof() -> Manifest:
     manifest = Manifest.read()
     single_file = files.in_data_directory(AOF_NAME.value)
     if single_file.is_file():
-        if not (manifest.base or manifest.size()) and single_file.stat().st_size:
+        if manifest.is_blank() and single_file.stat().st_size:
             manifest = Manifest.of_single_file()
             aof_directory().mkdir(mode=0o700, exist_ok=True)
             manifest.write()
@@ -59,7 +68,8 @@ def _find_aof() -> Manifest:
 
 def _keep_if_newer(dump: Path, last_write: float) -> None:
     """The AOF wins, as in Redis. But the next save must not destroy data that it never saw."""
-    if not dump.exists() or dump.stat().st_mtime <= last_write or _is_covered_by_aof(dump):
+    # A file that is moved here keeps its mtime, but not its ctime.
+    if not dump.exists() or dump.stat().st_ctime <= last_write or _is_covered_by_aof(dump):
         return
     kept = dump.with_name(f"unloaded-{int(dump.stat().st_mtime)}-{dump.name}")
     if not kept.exists():

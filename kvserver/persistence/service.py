@@ -17,6 +17,7 @@ from kvserver.persistence.loading import Loading, Stopped
 from kvserver.persistence.migration import Targets
 from kvserver.persistence.recovery import COVERED_BY_AOF, recover
 from kvserver.persistence.snapshots import Snapshots
+from kvserver.rdb.format import crc64
 from kvserver.resp.errors import CommandError
 
 
@@ -45,6 +46,8 @@ class Persistence(Service):
         if self.loading.started_at:
             self._forget_the_load()
         self._follow_changes()
+        # Import its library once the start is over, as a deploy may remove it before any save.
+        self.engine.scheduler.later(1, _prepare_checksums)
 
     def prepare_to_stop(self, save: bool | None, force: bool) -> None:
         if self.engine.gates.loading.closed:
@@ -130,6 +133,10 @@ class Persistence(Service):
     def _reset_stats(self) -> None:
         self.snapshots.forks = self.dump_file.attempts.count = self.aof.rewrites.count = 0
         self.aof.appender.delayed_fsyncs = 0
+
+
+def _prepare_checksums() -> None:
+    crc64(b"")
 
 
 def _cannot_shut_down() -> CommandError:

@@ -1,5 +1,7 @@
 """The numbers that the format is made of."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Final
 
 MAGIC: Final = b"REDIS"
@@ -67,6 +69,12 @@ class RdbError(Exception):
 
 
 def crc64(data: bytes | memoryview, previous: int = 0) -> int:
+    return _crc_function()(data, previous)
+
+
+@cache
+def _crc_function() -> Callable[[bytes | memoryview, int], int]:
     import anycrc  # slow to import, and an empty start has no use for it
 
-    return int(anycrc.Model("CRC64-REDIS").calc(data, previous))
+    function: Callable[[bytes | memoryview, int], int] = anycrc.Model("CRC64-REDIS").calc
+    return function

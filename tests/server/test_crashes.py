@@ -39,8 +39,9 @@ def write_until_killed(wire, rng, disturbance):
 
 def test_a_killed_server_keeps_every_acknowledged_write(start_server):
     rng = random.Random(0)
-    server = start_server(*DEBUGGABLE, "--auto-aof-rewrite-min-size", "1mb")
-    run_all(server.connect(), [("DEBUG", "POPULATE", 3000), ("MSET", "left", 0, "right", 0)])
+    server = start_server("--auto-aof-rewrite-min-size", "1mb")
+    ballast = [("SET", f"key:{number}", number) for number in range(3000)]
+    run_all(server.connect(), [*ballast, ("MSET", "left", 0, "right", 0)])
     before = 0
     for round_ in range(ROUNDS):
         wire = server.connect()

@@ -89,6 +89,7 @@ def test_a_lone_snapshot_is_loaded_and_becomes_the_aof(start_server):
     # Even a server that has been started, and has an AOF with nothing in it.
     server = start_server()
     server.stop()
+    server.start().stop()
     shutil.copy(redis.directory / "dump.rdb", server.directory)
 
     wire = server.start().connect()
