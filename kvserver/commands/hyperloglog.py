@@ -115,10 +115,7 @@ def pfdebug(client: Client, args: list[bytes]) -> Reply:
     if action == b"DECODE":
         if dense:
             raise CommandError("ERR HLL encoding is not sparse")
-        return " ".join([
-            f"v:{rank},{span}" if rank else f"{'z' if width == 1 else 'Z'}:{span}"
-            for rank, span, width in hll.sparse_runs(sketch)
-        ])
+        return hll.describe_runs(bytearray(sketch))
     if action not in (b"GETREG", b"TODENSE"):
         raise CommandError(f"ERR Unknown PFDEBUG subcommand '{to_text(args[1])}'")
     registers = hll.unpack(sketch)

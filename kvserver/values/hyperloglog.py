@@ -11,15 +11,21 @@ first. Sparse, they are runs:
 Unpacked, "registers" here are one byte each.
 """
 
+from __future__ import annotations
+
 import math
 import re
-import struct
 from binascii import a2b_base64, b2a_base64
-from typing import Final
+from typing import TYPE_CHECKING, Final
+
+from librt.strings import read_u64_le
 
 from kvserver.config.settings import Size
 from kvserver.resp.errors import CommandError
 from kvserver.resp.numbers import INT64_MAX
+
+if TYPE_CHECKING:
+    from mypy_extensions import u64
 
 SPARSE_MAX_BYTES: Final = Size(
     "hll-sparse-max-bytes", 3000, "The size past which a HyperLogLog turns dense."
@@ -38,10 +44,14 @@ _LONG_ZEROS: Final = 0x40
 _VALUES: Final = 0x80
 _STALE: Final = 0x80
 
-_SEED: Final = 0xADC83B19
-_MULTIPLIER: Final = 0xC6A4A7935BD1E995
-_WORD: Final = 2**64 - 1
-_WORDS: Final = struct.Struct("<Q")
+_SEED: Final[u64] = 0xADC83B19
+_MULTIPLIER: Final[u64] = 0xC6A4A7935BD1E995
+_WORD: Final[u64] = 0xFFFFFFFFFFFFFFFF  # only uncompiled does a u64 need the mask
+_PADDING: Final = bytes(7)
+
+# By the first byte of a run. The span is 0 where it takes a second byte.
+_RANKS: Final = bytes(128) + bytes([(code >> 2) + 1 for code in range(128)])
+_SPANS: Final = bytes(range(1, 65)) + bytes(64) + bytes([1, 2, 3, 4]) * 32
 
 # Base64 splits bytes into groups of six bits too, though from the other end.
 _BASE64: Final = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
@@ -79,22 +89,22 @@ def mark_stale(sketch: bytearray) -> None:
 def observe(element: bytes) -> int:
     """The update that adds an element: its register's index above six bits of rank."""
     hashed = _murmur64a(element)
-    rest = hashed >> _INDEX_BITS
+    rest = int(hashed >> _INDEX_BITS)
     rank = (rest & -rest).bit_length() or _MAX_RANK
-    return (hashed & (REGISTERS - 1)) << 6 | rank
+    return int(hashed & (REGISTERS - 1)) << 6 | rank
 
 
-def _murmur64a(data: bytes) -> int:
-    state = _SEED ^ len(data) * _MULTIPLIER
+def _murmur64a(data: bytes) -> u64:
+    length: u64 = len(data)
+    state: u64 = _SEED ^ length * _MULTIPLIER & _WORD
     whole = len(data) & ~7
-    for (word,) in _WORDS.iter_unpack(data[:whole]):
-        mixed = word * _MULTIPLIER & _WORD
+    for at in range(0, whole, 8):
+        mixed = read_u64_le(data, at) * _MULTIPLIER & _WORD
         state = (state ^ (mixed ^ mixed >> 47) * _MULTIPLIER) * _MULTIPLIER & _WORD
     if whole < len(data):
-        state = (state ^ int.from_bytes(data[whole:], "little")) * _MULTIPLIER
-    state &= _WORD
+        state = (state ^ read_u64_le(data[whole:] + _PADDING, 0)) * _MULTIPLIER & _WORD
     state = (state ^ state >> 47) * _MULTIPLIER & _WORD
-    return int(state ^ state >> 47)
+    return state ^ state >> 47
 
 
 def apply_updates(sketch: bytearray, updates: list[int]) -> int:
@@ -133,19 +143,15 @@ def _update_sparse(sketch: bytearray, updates: list[int]) -> int:
         while True:
             if at >= size:
                 raise CommandError(_CORRUPT)
-            code, width = sketch[at], 1
-            if code >= _VALUES:
-                span = (code & 3) + 1
-            elif code < _LONG_ZEROS:
-                span = code + 1
-            else:
+            span, width = _SPANS[sketch[at]], 1
+            if not span:
                 span, width = _long_span(sketch, at), 2
             if first + span > index:
                 break
             before, before_first = at, first
             at += width
             first += span
-        old = (code >> 2 & 31) + 1 if code >= _VALUES else 0
+        old = _RANKS[sketch[at]]
         if rank <= old:
             continue
         runs = _run(old, index - first) + _run(rank, 1) + _run(old, first + span - index - 1)
@@ -159,7 +165,7 @@ def _update_sparse(sketch: bytearray, updates: list[int]) -> int:
     return raised
 
 
-def _long_span(sketch: bytes | bytearray, at: int) -> int:
+def _long_span(sketch: bytearray, at: int) -> int:
     if at + 1 == len(sketch):
         raise CommandError(_CORRUPT)
     return ((sketch[at] & 63) << 8 | sketch[at + 1]) + 1
@@ -183,38 +189,45 @@ def _join_runs(sketch: bytearray, at: int) -> None:
             sketch[at] = code + (following & 3) + 1
             del sketch[at + 1]
         else:
-            at += 2 if _LONG_ZEROS <= code < _VALUES else 1
+            at += 1 if _SPANS[code] else 2
 
 
-def sparse_runs(sketch: bytes | bytearray) -> list[tuple[int, int, int]]:
-    """Each run's value, span and size in bytes."""
-    runs: list[tuple[int, int, int]] = []
-    at, total = HEADER, 0
-    while at < len(sketch) and total <= REGISTERS:
-        code, value, width = sketch[at], 0, 1
-        if code >= _VALUES:
-            value, span = (code >> 2 & 31) + 1, (code & 3) + 1
-        elif code < _LONG_ZEROS:
-            span = code + 1
+def describe_runs(sketch: bytearray) -> str:
+    """A sparse sketch in the notation of PFDEBUG DECODE."""
+    runs: list[str] = []
+    at = HEADER
+    while at < len(sketch):
+        rank, span = _RANKS[sketch[at]], _SPANS[sketch[at]]
+        if span:
+            runs.append(f"v:{rank},{span}" if rank else f"z:{span}")
         else:
-            span, width = _long_span(sketch, at), 2
-        runs.append((value, span, width))
-        total += span
-        at += width
-    if total != REGISTERS:
-        raise CommandError(_CORRUPT)
-    return runs
+            runs.append(f"Z:{_long_span(sketch, at)}")
+        at += 1 if span else 2
+    return " ".join(runs)
 
 
 def unpack(sketch: bytes | bytearray) -> bytes:
     if is_dense(sketch):
         return b2a_base64(sketch[: HEADER - 1 : -1], newline=False)[::-1].translate(_FROM_BASE64)
+    return _unpack_sparse(bytearray(sketch))
+
+
+def _unpack_sparse(sketch: bytearray) -> bytes:
     registers, first = bytearray(REGISTERS), 0
-    for value, span, _ in sparse_runs(sketch):
-        if value:
+    at, size = HEADER, len(sketch)
+    while at < size:
+        rank, span, width = _RANKS[sketch[at]], _SPANS[sketch[at]], 1
+        if not span:
+            span, width = _long_span(sketch, at), 2
+        if first + span > REGISTERS:
+            raise CommandError(_CORRUPT)
+        if rank:
             for index in range(first, first + span):
-                registers[index] = value
+                registers[index] = rank
         first += span
+        at += width
+    if first != REGISTERS:
+        raise CommandError(_CORRUPT)
     return bytes(registers)
 
 

@@ -8,8 +8,8 @@ from kvserver.values.stream_ids import SortedIds
 UNKNOWN: Final = -1
 """For a group's `entries_read`, and for the `active_at` of a consumer that never got an entry."""
 
-_GROUP_MEMORY: Final = 740
-_CONSUMER_MEMORY: Final = 560
+_GROUP_MEMORY: Final = 640
+_CONSUMER_MEMORY: Final = 500
 _DELIVERY_MEMORY: Final = 150
 _BACKLOG_MEMORY: Final = 400  # the tables that come with a group's first pending entry
 
