@@ -8,6 +8,7 @@ from pathlib import Path
 from kvserver import REDIS_VERSION, __version__
 from kvserver.config.directory import DIRECTORY
 from kvserver.config.log import log
+from kvserver.config.settings import ConfigError, Parsed
 from kvserver.engine.engine import Engine
 from kvserver.engine.housekeeping import Housekeeping
 from kvserver.engine.metering import Metering
@@ -33,6 +34,28 @@ SERVICES: list[type[Service]] = [
     Persistence,
     Replication,
 ]
+
+
+def _parse_shutdown_options(text: str) -> str:
+    known = ["save", "nosave", "now", "force"]
+    words = set(text.lower().split()) - {"default"}
+    if not text.strip() or not words <= set(known):
+        raise ConfigError(f"argument(s) must be one of the following: default, {', '.join(known)}")
+    if {"save", "nosave"} <= words:
+        raise ConfigError("shutdown options SAVE and NOSAVE can't be used simultaneously")
+    return " ".join(word for word in known if word in words) or "default"
+
+
+SHUTDOWN_OPTIONS = {
+    number: Parsed(
+        f"shutdown-on-{number.name.lower()}",
+        "default",
+        _parse_shutdown_options,
+        str,
+        f"The options of SHUTDOWN that {number.name} stands for.",
+    )
+    for number in (signal.SIGINT, signal.SIGTERM)
+}
 
 
 def serve(config_file: Path | None) -> None:
@@ -66,14 +89,18 @@ def _stop_on_signals(engine: Engine) -> None:
 
     def act() -> None:
         if received and not engine.stopped.is_set():
-            log.warning("Received %s, shutting down", signal.Signals(received.pop()).name)
+            number = signal.Signals(received.pop())
+            log.warning("Received %s, shutting down", number.name)
+            options = SHUTDOWN_OPTIONS[number].value.split()
+            save = True if "save" in options else None
+            if "nosave" in options or engine.gates.busy.closed:  # never save half of a script
+                save = False
             try:
-                # Half of a script must not be saved.
-                engine.shut_down(save=False if engine.gates.busy.closed else None)
+                engine.shut_down(save, force="force" in options)
             except CommandError as error:
                 log.warning("Not shutting down: %s", error.message)
 
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in SHUTDOWN_OPTIONS:
         # A signal can arrive in the middle of a command, so its handler only takes note.
         signal.signal(number, lambda number, frame: received.append(number))
     signal.signal(signal.SIGHUP, signal.SIG_IGN)

@@ -1,4 +1,5 @@
-from collections.abc import Iterable
+from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 from kvserver.config.log import log
@@ -14,7 +15,7 @@ from kvserver.config.settings import (
     Repeated,
     Setting,
 )
-from kvserver.engine.acl.definitions import update_user_lines
+from kvserver.engine.acl.definitions import REQUIRE_PASS, update_user_lines
 from kvserver.engine.admission import is_allowed
 from kvserver.engine.client import Client
 from kvserver.engine.command import LOADING, Family, all_commands
@@ -61,11 +62,13 @@ def config_get(client: Client, args: list[bytes]) -> Reply:
 
 def _hide_secret_values(args: list[bytes]) -> list[bytes]:
     shown = list(args)
-    for index in range(3, len(args), 2):
-        setting = SETTINGS.get(to_text(args[index - 1].lower()))
-        # A name that we do not know may be a secret one, mistyped.
-        if setting is None or setting.flags & SECRET:
-            shown[index] = REDACTED
+    for index in range(2, len(args), 2):
+        setting = SETTINGS.get(to_text(args[index].lower()))
+        if setting is None or index + 1 == len(args):
+            # After a slip, any word may be a secret.
+            return shown[:index] + [REDACTED] * (len(args) - index)
+        if setting.flags & SECRET:
+            shown[index + 1] = REDACTED
     return shown
 
 
@@ -82,18 +85,7 @@ def config_set(client: Client, args: list[bytes]) -> Reply:
         if setting in changes:
             raise _failure(name, "duplicate parameter")
         changes[setting] = value
-    previous = {setting: setting.text() for setting in changes}
-    try:
-        _assign(changes)
-    except CommandError:
-        _assign(previous)
-        raise
-    try:
-        _announce(changes)
-    except CommandError:
-        _assign(previous)
-        _announce(previous)
-        raise
+    _apply(changes)
     for setting in changes:
         setting.configured = True
     return OK
@@ -112,22 +104,32 @@ def _settable(client: Client, name: str) -> Setting:
     return setting
 
 
-def _assign(values: dict[Setting, str]) -> None:
-    for setting, value in values.items():
-        try:
+def _apply(changes: dict[Setting, str]) -> None:
+    previous = {setting: setting.text() for setting in changes}
+    # A listener that follows several directives is called once, when all have their values.
+    # That of requirepass goes last: it cannot fail, but the passwords it drops cannot come back.
+    ordered = sorted(changes, key=lambda setting: setting is REQUIRE_PASS)
+    listeners = {listener: setting for setting in ordered for listener in setting.listeners}
+    called = []
+    try:
+        for setting, value in changes.items():
             setting.assign(value)
-        except ConfigError as error:
-            raise _failure(setting.name, str(error)) from None
-
-
-def _announce(settings: Iterable[Setting]) -> None:
-    """A listener that follows several directives is called once, when all have their values."""
-    listeners = {listener: setting for setting in settings for listener in setting.listeners}
-    for listener, setting in listeners.items():
-        try:
+        for listener in listeners:
+            setting = listeners[listener]
+            called.append(listener)
             listener()
+    except ConfigError as error:
+        _undo(previous, called)
+        raise _failure(setting.name, str(error)) from None
+
+
+def _undo(previous: dict[Setting, str], listeners: list[Callable[[], None]]) -> None:
+    steps = [partial(setting.assign, value) for setting, value in previous.items()]
+    for step in [*steps, *listeners]:
+        try:
+            step()
         except ConfigError as error:
-            raise _failure(setting.name, str(error)) from None
+            log.warning("Cannot undo part of a CONFIG SET that failed: %s", error)
 
 
 def _failure(name: str, reason: str) -> CommandError:

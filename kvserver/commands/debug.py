@@ -8,6 +8,7 @@ from kvserver.config.log import log
 from kvserver.engine.client import Client
 from kvserver.engine.command import Command, Family, Handler, subcommand_syntax_error
 from kvserver.engine.housekeeping import Housekeeping
+from kvserver.rdb.payload import dump_value
 from kvserver.resp.errors import NO_SUCH_KEY, CommandError
 from kvserver.resp.numbers import to_count, to_float, to_int
 from kvserver.resp.replies import (
@@ -30,6 +31,7 @@ command: Final = Family("server")
 # Redis's COMMAND and ACL know these only as first arguments, so they stay out of the table.
 _SUBCOMMANDS: Final[dict[bytes, Command]] = {}
 _LONGEST_SLEEP: Final = 86400.0
+_DUMP_FRAMING: Final = 11  # a type, a version and a checksum
 
 
 def debug_subcommand(
@@ -70,6 +72,7 @@ def object_(client: Client, args: list[bytes]) -> Reply:
     used_at = keyspace.now if keyspace.counting_uses else client.db.usage(args[2])
     return Status(
         f"Value at:{id(value):#x} refcount:1 encoding:{encoding_of(value)}"
+        f" serializedlength:{len(dump_value(value)) - _DUMP_FRAMING}"
         f" lru:{used_at // 1000 % 2**24} lru_seconds_idle:{(keyspace.now - used_at) // 1000}"
     )
 

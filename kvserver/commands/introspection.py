@@ -161,13 +161,23 @@ def _present(**fields: Reply) -> Reply:
     return {name: value for name, value in fields.items() if value}
 
 
-@command("command getkeys", -3, _FLAGS, syntax=_A_COMMAND, summary="The keys in a command.")
+def _hide_its_secrets(args: list[bytes]) -> list[bytes]:
+    try:
+        return args[:2] + find_command(args[2:]).printable(args[2:])
+    except CommandError:
+        return args
+
+
+@command(
+    "command getkeys", -3, _FLAGS, syntax=_A_COMMAND, redact=_hide_its_secrets,
+    summary="The keys in a command.",
+)
 def getkeys(client: Client, args: list[bytes]) -> Reply:
     return [key for key, _ in _keys_in(args[2:])]
 
 
 @command(
-    "command getkeysandflags", -3, _FLAGS, syntax=_A_COMMAND,
+    "command getkeysandflags", -3, _FLAGS, syntax=_A_COMMAND, redact=_hide_its_secrets,
     summary="The keys in a command, and what it does to each.",
 )
 def getkeysandflags(client: Client, args: list[bytes]) -> Reply:

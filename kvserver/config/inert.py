@@ -12,7 +12,6 @@ from kvserver.config.settings import (
     SETTINGS,
     ConfigError,
     Flag,
-    Integer,
     Parsed,
     Setting,
     Size,
@@ -95,33 +94,22 @@ _INERT = {
         cluster-require-full-coverage = yes
         tls-cluster = no
     """,
-    "Not used.": """
-        aof-load-truncated = yes
+    "A rewritten AOF always starts with an RDB file, which is synced once, at its end.": """
         aof-rewrite-incremental-fsync = yes
-        aof-timestamp-enabled = no
         aof-use-rdb-preamble = yes
-        appenddirname = appendonlydir
-        appendfilename = appendonly.aof
-        appendfsync = everysec
-        appendonly = no
-        save =
-        auto-aof-rewrite-min-size = 67108864
-        auto-aof-rewrite-percentage = 100
+        rdb-save-incremental-fsync = yes
+    """,
+    "A hook for Redis's own tests.": """
+        aof-disable-auto-gc = no
+        loading-process-events-interval-bytes = 2097152
+    """,
+    "Every RDB file and RESTORE payload is checked in full.": """
+        sanitize-dump-payload = no
+    """,
+    "Not used.": """
         bind-source-addr =
-        busy-reply-threshold lua-time-limit = 5000
-        daemonize = no
-        dbfilename = dump.rdb
-        hash-max-listpack-entries hash-max-ziplist-entries = 512
-        hash-max-listpack-value hash-max-ziplist-value = 64
-        hll-sparse-max-bytes = 3000
-        list-max-listpack-size list-max-ziplist-size = -2
-        no-appendfsync-on-rewrite = no
-        pidfile =
         propagation-error-behavior = ignore
         rdb-del-sync-files = no
-        rdb-save-incremental-fsync = yes
-        rdbchecksum = yes
-        rdbcompression = yes
         repl-backlog-size = 1048576
         repl-backlog-ttl = 3600
         repl-disable-tcp-nodelay = no
@@ -131,19 +119,12 @@ _INERT = {
         repl-diskless-sync-max-replicas = 0
         replica-ignore-disk-write-errors = no
         replica-ignore-maxmemory slave-ignore-maxmemory = yes
-        sanitize-dump-payload = no
-        set-max-intset-entries = 512
-        set-max-listpack-entries = 128
-        set-max-listpack-value = 64
-        shutdown-on-sigint = default
-        shutdown-on-sigterm = default
         shutdown-timeout = 10
-        stop-writes-on-bgsave-error = yes
-        stream-node-max-bytes = 4096
-        stream-node-max-entries = 100
-        supervised = no
-        zset-max-listpack-entries zset-max-ziplist-entries = 128
-        zset-max-listpack-value zset-max-ziplist-value = 64
+    """,
+    "OpenSSL's defaults for resuming sessions apply.": """
+        tls-session-cache-size = 20480
+        tls-session-cache-timeout = 300
+        tls-session-caching = yes
     """,
 }
 
@@ -170,10 +151,6 @@ for _reason, _table in _INERT.items():
         _names, _, _default = map(str.strip, _line.partition("="))
         if _names.split()[0] not in SETTINGS:
             _declare(_names, _default, _reason)
-
-for _name in ["key-load-delay", "rdb-key-save-delay", "loading-process-events-interval-bytes"]:
-    if _name not in SETTINGS:
-        Integer(_name, 0, "A hook for Redis's own tests.", INERT | HIDDEN)
 
 _refuse("cluster-enabled", "kvserver has no cluster mode", flags=0)
 _refuse("loadmodule", "kvserver cannot load modules")

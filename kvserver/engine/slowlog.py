@@ -24,7 +24,7 @@ class SlowLog:
         self._next_id = 0
 
     def add(self, client: Client, command: Command, args: list[bytes], microseconds: int) -> None:
-        if SLOWER_THAN.value < 0 or command.flags & SKIP_SLOWLOG:
+        if SLOWER_THAN.value < 0 or not MAX_LENGTH.value or command.flags & SKIP_SLOWLOG:
             return
         shown = _shorten(command.printable(args))
         moment = client.engine.keyspace.now // 1000

@@ -12,7 +12,7 @@ from kvserver.engine.acl.definitions import (
 )
 from kvserver.engine.acl.log import RefusalLog
 from kvserver.engine.acl.user import User, hash_password
-from kvserver.engine.client import LIMITED, UNAUTHENTICATED, Client
+from kvserver.engine.client import UNAUTHENTICATED, Client
 from kvserver.engine.command import Command
 from kvserver.engine.describe import disconnect
 from kvserver.resp.errors import CommandError
@@ -27,7 +27,6 @@ class AccessControl:
         self.users = configured_users()
         self.default_user = self.users[DEFAULT]
         self.log = RefusalLog()
-        self._required_password = REQUIRE_PASS.value
         REQUIRE_PASS.on_change(self._follow_requirepass)
         engine.on_reset_stats.append(self.log.counts.clear)
 
@@ -70,9 +69,6 @@ class AccessControl:
             raise CommandError(f"NOPERM {denial.explain(user.name)}")
         raise CommandError(f"NOPERM No permissions to access a {denial.reason}")
 
-    def may_read_any_key(self, client: Client, command: Command, args: list[bytes]) -> bool:
-        return not client.states & LIMITED or client.user.reads_every_key(command, args)
-
     def change(self, updated: list[User], removed: list[bytes]) -> None:
         """Add, replace and remove users, with effect on the connections that are open."""
         for user in updated:
@@ -95,11 +91,8 @@ class AccessControl:
             disconnect(client)
 
     def _follow_requirepass(self) -> None:
-        # Setting it to what it was, as a rollback does, must not wipe passwords from ACL SETUSER.
-        if REQUIRE_PASS.value or self._required_password:
-            apply_requirepass(self.default_user)
-            self.change([], [])
-        self._required_password = REQUIRE_PASS.value
+        apply_requirepass(self.default_user)
+        self.change([], [])
 
 
 def _may_stay_subscribed(client: Client) -> bool:
