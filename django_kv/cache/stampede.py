@@ -1,9 +1,10 @@
 """`get_or_set`: one caller computes a missing value, and the others wait for it."""
 
+import asyncio
 import logging
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import SynchronousOnlyOperation
@@ -19,6 +20,14 @@ logger = logging.getLogger("django_kv.cache")
 
 # The lock is renewed while its holder lives, so this is only how long a death holds others up.
 LOCK_TTL: Final = 3.0
+
+
+class _Flight(NamedTuple):
+    task: object
+    done: asyncio.Future[None]
+
+
+_flights: dict[object, _Flight] = {}
 
 
 @dataclass
@@ -44,11 +53,34 @@ class Fill:
             return value
         if not callable(self.default):
             return (yield from self._fill(value))
+        if self.asynchronous and value is ABSENT:
+            return (yield from self._one_task_at_a_time())
+        return (yield from self._under_lock(value, self.wait if value is ABSENT else 0))
 
+    def _one_task_at_a_time(self) -> Steps[Any]:
+        """Waiting on the server takes a connection, so a loop's other tasks wait for the first."""
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        flight = loop, self.entries, self.key
+        wait, started = self.wait, loop.time()
+        while (first := _flights.get(flight)) and first.task is not task and wait != 0:
+            yield Call(partial(asyncio.wait, [first.done], timeout=wait))
+            value, _ = yield from self._unless_outage(self._read(), (ABSENT, False))
+            if value is not ABSENT:
+                return value
+            wait = self.wait and max(0, self.wait - (loop.time() - started))
+        if first:
+            return (yield from self._under_lock(ABSENT, wait))
+        _flights[flight] = _Flight(task, loop.create_future())
+        try:
+            return (yield from self._under_lock(ABSENT, wait))
+        finally:
+            _flights.pop(flight).done.cancel()
+
+    def _under_lock(self, value: Any, wait: float | None) -> Steps[Any]:
         lock = Lock(
             f"get_or_set:{self.key}",
             ttl=LOCK_TTL,
-            wait=self.wait if value is ABSENT else 0,
+            wait=wait,
             reentrant=True,
             replicate=False,
             using=alias_of(self.entries.client),

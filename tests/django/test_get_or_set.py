@@ -12,6 +12,7 @@ from django.contrib.auth.models import User
 from django.core.cache import caches
 
 from django_kv.cache import cached, stampede
+from django_kv.transport import on_every_primary
 from support.servers import wait_until
 
 fork = multiprocessing.get_context("fork")
@@ -40,12 +41,30 @@ def test_processes_that_miss_together_compute_once(kv_client):
 async def test_tasks_that_miss_together_compute_once_even_if_it_is_none(kv_client):
     calls = []
 
+    async def connections():
+        replies = await kv_client.arun(on_every_primary("CLIENT", "LIST"))
+        return sum(reply.count(b"\n") for reply in replies.values())
+
     async def compute():
         calls.append(await asyncio.sleep(0.05))
 
     cache = caches["default"]
-    assert await asyncio.gather(*(cache.aget_or_set("k", compute) for _ in range(8))) == [None] * 8
-    assert len(calls) == 1
+    before = await connections()
+    results = await asyncio.gather(*(cache.aget_or_set("k", compute) for _ in range(300)))
+    assert (results, len(calls)) == ([None] * 300, 1)
+    assert await connections() - before < 10
+
+
+async def test_another_task_takes_over_from_one_that_is_cancelled(kv_client):
+    cache, computing = caches["default"], asyncio.Event()
+    first = asyncio.create_task(
+        cache.aget_or_set("k", lambda: computing.set() or asyncio.sleep(60))
+    )
+    await computing.wait()
+    second = asyncio.create_task(cache.aget_or_set("k", lambda: "second", wait=None))
+    await cache.aget("meanwhile")
+    first.cancel()
+    assert await second == "second"
 
 
 def test_another_caller_takes_over_when_the_one_computing_dies(kv_client, monkeypatch):
