@@ -36,8 +36,8 @@ not matter. A value with spaces goes in quotes, and a comment needs a line of it
 reads other files, by path or glob. Sizes take `k`, `m` and `g` (powers of 1000) or `kb`, `mb` and
 `gb` (powers of 1024). A mistake stops the start, and the message names the line.
 
-Three defaults differ from Redis's: `bind` is loopback only, `appendonly` is `yes`, and a Unix socket
-is for its owner alone. For the embedded server's settings, see [embedded.md](embedded.md).
+Three defaults differ from Redis's: `bind` is loopback only, `appendonly` is `yes`, and a Unix
+socket is for its owner alone. For the embedded server's settings, see [embedded.md](embedded.md).
 
 ## Changing a running server
 

@@ -124,8 +124,9 @@ def _apply(changes: dict[Setting, str]) -> None:
 
 
 def _undo(previous: dict[Setting, str], listeners: list[Callable[[], None]]) -> None:
+    steps: list[Callable[[], None]]
     steps = [partial(setting.assign, value) for setting, value in previous.items()]
-    for step in [*steps, *listeners]:
+    for step in steps + listeners:
         try:
             step()
         except ConfigError as error:

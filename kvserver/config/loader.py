@@ -10,6 +10,9 @@ from kvserver.config.settings import SETTINGS, ConfigError, Repeated, split_line
 
 MAX_INCLUDE_DEPTH = 16
 
+Earlier = set[tuple[str, str]]
+"""The users, and the like, that one file or the command line has defined so far."""
+
 
 def load_arguments(arguments: list[str]) -> Path | None:
     """Apply `[file] [--directive value…]…`, and return the file's path. `-` is standard input."""
@@ -21,9 +24,10 @@ def load_arguments(arguments: list[str]) -> Path | None:
             path = Path(arguments[0]).resolve()
             _load_file(path, depth=0)
         arguments = arguments[1:]
+    earlier: Earlier = set()
     for name, *values in _group_flags(arguments):
         try:
-            _apply(name, values, depth=0)
+            _apply(name, values, 0, earlier)
         except ConfigError as error:
             raise ConfigError(f"--{name}: {error}") from None
     return path
@@ -62,25 +66,20 @@ def _load_file(path: Path, depth: int) -> None:
 def _load_lines(text: str, source: str, depth: int) -> None:
     if "\0" in text:
         raise ConfigError(f"{source} holds NUL bytes: save it as UTF-8 text")
-    defined: set[tuple[str, ...]] = set()
+    earlier: Earlier = set()
     for number, line in enumerate(text.split("\n"), start=1):
         if not line.strip() or line.lstrip().startswith("#"):
             continue
         try:
             name, *values = split_line(line)
-            setting = SETTINGS.get(name.lower())
-            if isinstance(setting, Repeated) and (setting.name, *values[:1]) not in defined:
-                # It replaces an included file's line, which CONFIG REWRITE cannot remove.
-                defined.add((setting.name, *values[:1]))
-                setting.value = [words for words in setting.value if words[:1] != values[:1]]
-            _apply(name, values, depth)
+            _apply(name, values, depth, earlier)
         except ConfigError as error:
             hint = "; a comment needs a line of its own" if re.search(r"\s#\s", line) else ""
             place = f"{source}, line {number} ({_name_in(line)!r})"
             raise ConfigError(f"{place}: {error}{hint}") from None
 
 
-def _apply(name: str, values: list[str], depth: int) -> None:
+def _apply(name: str, values: list[str], depth: int, earlier: Earlier) -> None:
     name = name.lower()
     setting = SETTINGS.get(name)
     if name == "include":
@@ -91,6 +90,10 @@ def _apply(name: str, values: list[str], depth: int) -> None:
     elif not values:
         raise ConfigError("wrong number of arguments")
     else:
+        if isinstance(setting, Repeated) and (name, values[0]) not in earlier:
+            # It overrides another source's line, of which CONFIG REWRITE leaves a second copy.
+            earlier.add((name, values[0]))
+            setting.value = [words for words in setting.value if words[0] != values[0]]
         # No address holds a space, so `--bind "a b"` can only mean two.
         setting.load(" ".join(values).split() if name == "bind" else values)
         setting.configured = True

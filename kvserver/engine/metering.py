@@ -80,7 +80,7 @@ class Metering(Service):
 
     def _reset(self) -> None:
         self._samples.clear()
-        self._peak_memory = 0
+        self._peak_memory: int = 0
         self._evicted_clients = 0
         self._seconds_full = self._total_seconds_full = 0.0
 

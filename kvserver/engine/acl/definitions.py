@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Final
 
+from kvserver.config.log import log
 from kvserver.config.rewrite import replace_file
 from kvserver.config.settings import IMMUTABLE, SECRET, ConfigError, Repeated, Text
 from kvserver.engine.acl.selector import RuleError
@@ -24,7 +25,7 @@ def configured_users() -> dict[bytes, User]:
             raise ConfigError("define users in the aclfile or with `user` lines, not both")
         _read_acl_file(users)
     for words in USER_LINES.value:
-        _define(users, [to_bytes(word) for word in words], " ".join(["user", *words[:1]]))
+        _define(users, [to_bytes(word) for word in words], f"user {words[0]}")
     if DEFAULT not in users:
         users[DEFAULT] = _implied_default_user()
     elif users[DEFAULT].any_password:
@@ -80,6 +81,8 @@ def _read_acl_file(users: dict[bytes, User]) -> None:
                 f"{path}:{number} should start with user keyword followed by the username"
             )
         _define(users, words[1:], f"{path}:{number}")
+    if not users:
+        log.warning("%s defines no users, so the default user has every right", path)
 
 
 def _define(users: dict[bytes, User], words: list[bytes], place: str) -> None:
