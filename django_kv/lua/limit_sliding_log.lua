@@ -1,56 +1,70 @@
--- One sorted set logs the admitted hits for all the rates, scored by their time in microseconds.
--- A member is "<time> <total cost before it> <total cost after it>", so the usage of a window
+-- One list logs the admitted hits for all the rates, oldest first. An entry is
+-- "<time in microseconds> <total cost before it> <total cost after it>", so the usage of a window
 -- is one subtraction, however many hits it holds.
 local now_us = time[1] * 1000000 + time[2]
 
-local function parse(member)
-  local at, before, after = string.match(member or '0 0 0', '(%d+) (%d+) (%d+)')
-  return tonumber(at), tonumber(before), tonumber(after)
+local function entry(index)
+  local text = redis.call('LINDEX', key, index)
+  if text then
+    local at, before, after = string.match(text, '(%d+) (%d+) (%d+)')
+    return {at = at + 0, before = before + 0, after = after + 0}
+  end
 end
 
-local function hits_after(start, count)
-  return redis.call('ZRANGEBYSCORE', key, string.format('(%d', start), '+inf', 'LIMIT', '0', count)
+-- Finds the run of entries that pass `test`, from the head (step 1) or the tail (step -1), in a
+-- number of reads that is logarithmic in its length. `last` is that end's entry, which passes.
+-- Returns the run's length, its last entry, and the entry beyond it.
+local function run(last, step, test)
+  local passed, failed, beyond = 1, math.huge, nil
+  while passed + 1 < failed do
+    local nth = math.min(2 * passed, math.floor((passed + failed) / 2))
+    local found = entry(step > 0 and nth - 1 or -nth)
+    if found and test(found) then
+      passed, last = nth, found
+    else
+      failed, beyond = nth, found
+    end
+  end
+  return passed, last, beyond
 end
 
-local oldest = redis.call('ZRANGE', key, '0', '0')[1]
-local oldest_at, oldest_before, oldest_after = parse(oldest)
-local newest_at, _, total = parse(oldest and redis.call('ZRANGE', key, '-1', '-1')[1])
-local start
+local newest = entry('-1')
+local oldest = newest and entry('0')
+local total, expired = newest and newest.after or 0, 0
 
 for i = 3, #ARGV, 2 do
   local limit, period = tonumber(ARGV[i]), ARGV[i + 1] * 1000
-  start = now_us - period
-  local first_at, before, after = oldest_at, oldest_before, oldest_after
-  if newest_at <= start then
-    before = total
-  elseif oldest_at <= start then
-    first_at, before, after = parse(hits_after(start, '1')[1])
+  local start, is_longest = now_us - period, i + 1 == #ARGV
+  local first, _ = oldest, nil
+  if oldest and oldest.at <= start then
+    if is_longest then
+      expired, _, first = run(oldest, 1, function(each) return each.at <= start end)
+    elseif newest.at > start then
+      _, first = run(newest, -1, function(each) return each.at > start end)
+    else
+      first = nil
+    end
   end
-  local left, wait = limit - (total - before), 0
+  local left, wait = first and limit - (total - first.before) or limit, 0
   if cost > left and cost <= limit then
     -- There is room once the hit that brought the total to `needed` has left the window.
     local needed = total + cost - limit
-    if after < needed then
-      for _, member in ipairs(hits_after(start, string.format('%d', needed - before))) do
-        first_at, before, after = parse(member)
-        if after >= needed then break end
-      end
+    if first.after < needed then
+      _, first = run(newest, -1, function(each) return each.after >= needed end)
     end
-    wait = first_at - start
+    wait = first.at - start
   end
-  local reset = hit and cost <= left and period or math.max(newest_at - start, 0)
+  local reset = hit and cost <= left and period or first and newest.at - start or 0
   report(limit, left, math.ceil(wait / 1000), math.ceil(reset / 1000))
 end
 
--- Here `start` is that of the longest period.
 if charges() then
-  -- Times must rise even if the clock steps back, or the log would lose its order.
-  local at = math.max(now_us, newest_at + 1)
-  local score = string.format('%d', at)
-  redis.call('ZADD', key, score, string.format('%s %d %d', score, total, total + cost))
+  -- Times must not fall even if the clock steps back, or the log would lose its order.
+  local at = math.max(now_us, newest and newest.at or 0)
+  redis.call('RPUSH', key, string.format('%d %d %d', at, total, total + cost))
   redis.call('PEXPIREAT', key, string.format('%d', at / 1000 + ARGV[#ARGV] + 1))
-  if oldest and oldest_at <= start then
-    redis.call('ZREMRANGEBYSCORE', key, '-inf', string.format('%d', start))
+  if expired > 0 then
+    redis.call('LTRIM', key, expired, '-1')
   end
 end
 return decision()

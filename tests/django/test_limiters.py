@@ -217,6 +217,23 @@ def test_each_algorithm_agrees_with_its_definition(algorithm):
     assert 50 < len(hits) < 230
 
 
+def test_a_long_log_serves_a_short_rate_and_a_long_one(kv_client):
+    dice, limiter, hits = random.Random(3), Clocked("30/s;150/10s", "sliding_log"), []
+
+    def used(period):
+        return sum(spent for at, spent in hits if at > limiter.now - period)
+
+    for _ in range(500):
+        limiter.now += dice.choices([0, 20, 100, 6000], [30, 40, 30, 1])[0]
+        cost = dice.choice([1, 1, 1, 9])
+        left = min(30 - used(1000), 150 - used(10_000))
+        decision = limiter.hit(cost)
+        assert decision.allowed == (cost <= left)
+        if decision:
+            assert decision.remaining == left - cost
+            hits.append((limiter.now, cost))
+
+
 def test_a_clock_that_steps_back_admits_no_more(algorithm):
     limiter = Clocked("4/m", algorithm)
     assert limiter.hit(2)
@@ -229,7 +246,7 @@ def test_the_log_holds_only_its_window(kv_client):
     for _ in range(30):
         limiter.now += 250
         assert limiter.hit()
-    assert kv_client.run(Command("ZCARD", "kv!:limit:sliding_log:5/s::k")) == 4
+    assert kv_client.run(Command("LLEN", "kv!:limit:sliding_log:5/s::k")) == 4
 
 
 def test_listing_gives_what_a_reset_needs(algorithm):
