@@ -25,7 +25,8 @@ class Size(enum.IntEnum):
 
 def all_keys(client):
     replies = client.run(on_every_primary("KEYS", "*"))
-    return {key.decode() for keys in replies.values() for key in keys}
+    # The watchdog may still be tidying up after another test's lock.
+    return {key.decode() for keys in replies.values() for key in keys if b"-wake:" not in key}
 
 
 def test_every_value_comes_back_with_its_type(cache):

@@ -61,7 +61,7 @@ def test_large_values_travel_both_ways_in_one_batch(run):
 
 def test_scan_walks_every_primary(run):
     def all_keys():
-        scan, found = Scan("k*", count=7), set()
+        scan, found = Scan("k[0-9]*", count=7), set()
         while not scan.done:
             found.update((yield from scan.page()))
         return found
