@@ -5,8 +5,6 @@ import statistics
 import time
 from collections import defaultdict
 
-import psutil
-
 from benchmarks.harness import Bench, print_table
 from benchmarks.pipelines import batches, fill, pipeline
 from benchmarks.sections.server import KINDS, MILLION, redis_benchmark
@@ -42,7 +40,8 @@ DATA_SETS = {
 
 
 def cpu_seconds(server: Server) -> float:
-    return sum(psutil.Process(server.process.pid).cpu_times()[:2])
+    info = server.connect().info("cpu")
+    return float(info["used_cpu_sys"]) + float(info["used_cpu_user"])
 
 
 def seconds_to_start(bench: Bench, server: Server) -> float:
