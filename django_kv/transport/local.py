@@ -29,14 +29,15 @@ MISS: Final[Any] = object()
 MAX_AGE: Final = 5.0
 ENTRY_OVERHEAD: Final = 400
 GROWTH_ALLOWANCE: Final = 4096
-MAX_PENDING: Final = 512
+MAX_PENDING: Final = 128  # Their requests must fit in the socket's buffer.
 MAX_COUNTED_KEYS: Final = 20_000
 
 # Fetching a copy costs about three reads. Misses and hits earn the credit that pays for it, so
 # copies that never get used cannot cost more than a twentieth of the reads.
 FETCH_COST: Final = 60
 HIT_CREDIT: Final = 20
-MAX_CREDIT: Final = 128 * FETCH_COST
+FIRST_CREDIT: Final = 128 * FETCH_COST
+MAX_CREDIT: Final = 4096 * FETCH_COST
 MIN_USEFUL_HITS: Final = 3
 WASTE_PENALTY: Final = 64
 
@@ -154,7 +155,7 @@ class LocalCache:
         self._connection: Connection | None = None
         self._opening: Future[None] | None = None
         self._reads: dict[int, int] = {}
-        self._credit = MAX_CREDIT
+        self._credit = FIRST_CREDIT
         self._writes = 0
         self._reset()
         self._pid = getpid()

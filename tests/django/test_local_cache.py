@@ -245,6 +245,17 @@ def test_threads_never_read_behind_an_acknowledged_write(cache):
             reader.result()
 
 
+def test_a_large_hot_set_comes_to_be_served_locally(cache):
+    cache.set_many(data := dict.fromkeys(range(2000), 1))
+    names = [cache.make_key(key) for key in data]
+
+    def all_local():
+        assert cache.get_many(data) == data
+        return len(cache.client.local.get_many(names)) == len(data)
+
+    wait_until(all_local)
+
+
 def test_memory_is_bounded(shared, other, use_cache):
     use_cache(shared.location, OPTIONS={"LOCAL_CACHE_SIZE": 200_000})
     cache = caches["default"]
