@@ -18,10 +18,12 @@ COMPILED = {
     "resp": "*",
     "config": "settings",
     "values": "*",
+    "rdb": "*",
     "store": "*",
     "engine": """admission blocking changes client command effects engine gates keyspec monitor
         pubsub slowlog stats tracking transactions""",
     "scripting": "arguments cache cjson cmsgpack conversion execution flags heap interpreter",
+    "persistence": "appender rdb_file replay",
     "commands": """bitmaps elements expiry geo_search hashes hyperloglog keys list_pops lists
         scanning scripts sets sort sorted_algebra sorted_pops sorted_ranges sorted_sets
         stream_reads streams strings""",

@@ -217,9 +217,9 @@ class Database:
     def _touch(self, slot: int) -> None:
         keyspace = self.keyspace
         if keyspace.touching:
-            usage = self.table.usage
+            table = self.table
             now = keyspace.now
-            usage[slot] = count_use(usage[slot], now) if keyspace.counting_uses else now
+            table.usage[slot] = count_use(table.usage[slot], now) if keyspace.counting_uses else now
 
     def _append(self, key: bytes, value: bytes | Value) -> int:
         keyspace = self.keyspace

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from array import array
 from typing import TYPE_CHECKING, Final
 
 from librt.random import randrange
 from librt.time import time
+from librt.vecs import vec
+from mypy_extensions import i64
 
 from kvserver.config.settings import Choice, Integer, Size, Words
 from kvserver.resp.text import to_bytes
@@ -102,7 +103,7 @@ class Eviction:
         self._pool.clear()
         for db in keyspace.databases:
             if counting != was_counting_uses:
-                db.table.usage = array("q", [fresh]) * db.table.size
+                db.table.usage = vec[i64]([fresh] * db.table.size)
             self.prepare(db.table)
 
     def _may_evict(self, table: Table, slot: int) -> bool:

@@ -1,9 +1,10 @@
 """One database's rows, kept in columns so that a key costs no object of its own."""
 
-from array import array
 from typing import Final
 
 from librt.random import randrange
+from librt.vecs import append, pop, vec
+from mypy_extensions import i64
 
 from kvserver.values.base import Value
 from kvserver.values.dense import DENSE_ENTRY_MEMORY, DenseKeys
@@ -17,39 +18,42 @@ class SlotSet:
     """Some of a table's slots, sampled in constant time however few they are."""
 
     def __init__(self, size: int) -> None:
-        self.members = array("I")
-        self.positions = array("i", [-1]) * size
+        self.members = vec[i64]()
+        self.positions = vec[i64]([-1] * size)
 
     def include(self, slot: int, wanted: bool) -> None:
         position = self.positions[slot]
         if wanted and position < 0:
             self.positions[slot] = len(self.members)
-            self.members.append(slot)
+            self.members = append(self.members, slot)
         elif not wanted and position >= 0:
-            last = self.members.pop()
+            self.members, last = pop(self.members)
             if last != slot:
                 self.members[position] = last
                 self.positions[last] = position
             self.positions[slot] = -1
 
+    def add_slot(self) -> None:
+        self.positions = append(self.positions, -1)
+
     def remove_slot(self, slot: int) -> None:
         """Follow the table, which moves its last row into `slot`."""
         self.include(slot, False)
-        position = self.positions.pop()
+        self.positions, position = pop(self.positions)
         if position >= 0:
             self.positions[slot] = position
             self.members[position] = slot
 
     def random_slot(self) -> int:
-        return self.members[randrange(len(self.members))]
+        return int(self.members[randrange(len(self.members))])
 
 
 class Table:
     def __init__(self) -> None:
         self.index = DenseKeys()
         self.values: list[bytes | Value] = []
-        self.deadlines = array("q")  # Unix ms, or 0
-        self.usage = array("q")
+        self.deadlines = vec[i64]()  # Unix ms, or 0
+        self.usage = vec[i64]()
         self.memory = 0
         self.deadline_count = 0
         self.deadline_total = 0
@@ -69,13 +73,13 @@ class Table:
     def append(self, key: bytes, value: bytes | Value, usage: int) -> int:
         slot = self.index.add(key)
         self.values.append(value)
-        self.deadlines.append(0)
-        self.usage.append(usage)
+        self.deadlines = append(self.deadlines, 0)
+        self.usage = append(self.usage, usage)
         if slot >> BLOCK_BITS == len(self.block_earliest):
             self.block_earliest.append(NEVER)
             self._peak_size = max(self._peak_size, slot)
         if self.evictable is not None:
-            self.evictable.positions.append(-1)
+            self.evictable.add_slot()
         return slot
 
     def remove(self, slot: int) -> None:
@@ -86,8 +90,8 @@ class Table:
             self.evictable.remove_slot(slot)
         self.index.remove(slot)
         value = self.values.pop()
-        deadline = self.deadlines.pop()
-        usage = self.usage.pop()
+        self.deadlines, deadline = pop(self.deadlines)
+        self.usage, usage = pop(self.usage)
         if slot < len(self.values):
             self.values[slot] = value
             self.deadlines[slot] = deadline
@@ -97,7 +101,7 @@ class Table:
                 self.visit_by(slot, value.due)
 
     def set_deadline(self, slot: int, deadline: int) -> None:
-        previous = self.deadlines[slot]
+        previous = int(self.deadlines[slot])
         if previous != deadline:
             self.deadlines[slot] = deadline
             self.deadline_count += int(deadline != 0) - int(previous != 0)
@@ -112,9 +116,11 @@ class Table:
                 self.earliest = moment
 
     def compact(self) -> None:
-        """Give back the index of a table that has mostly emptied. A dict never does by itself."""
+        """Give back the memory of a table that has mostly emptied. Only lists do by themselves."""
         if self.size < self._peak_size // 16:
             self.index.slots = dict(self.index.slots.items())
+            self.deadlines = vec[i64](self.deadlines)
+            self.usage = vec[i64](self.usage)
             self._peak_size = self.size
 
     def shed(self, count: int) -> list[bytes | Value]:
