@@ -49,6 +49,8 @@ def wrap(
 
 def undecorated(function: Function) -> Function:
     """See through decorators, but keep the binding that `method_decorator` hides in a partial."""
+    if not callable(function):
+        raise TypeError(f"{function!r} is not a function. Does the decorator lack its arguments?")
     inner: Function = inspect.unwrap(function, stop=lambda each: isinstance(each, partial))
     if isinstance(inner, partial) and not (inner.args or inner.keywords):
         return inner.func

@@ -4,8 +4,10 @@ import asyncio
 import math
 import threading
 from abc import ABC, abstractmethod
+from time import monotonic
 from types import EllipsisType, TracebackType
 from typing import Generic, Self, TypeVar
+from weakref import WeakValueDictionary
 
 from django_kv.exceptions import KVError, OutcomeUnknown, Unavailable
 from django_kv.locks.errors import LockLost, LockNotHeld, LockTimeout
@@ -16,6 +18,10 @@ from django_kv.transport import Client, Steps, get_client
 L = TypeVar("L", bound=Lease)
 
 MAX_TTL = 10 * 365 * 86400
+# A waiter takes a connection, and a loop can have thousands. The rest queue in the process.
+WAITERS_PER_LOOP = 8
+
+_queues: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
 
 
 def current_owner() -> object:
@@ -65,11 +71,26 @@ class BaseLock(ABC, Generic[L]):
     def acquire(self, *, wait: float | EllipsisType | None = ...) -> bool:
         """Return whether the lock was taken within `wait` seconds (default: the lock's own)."""
         client = get_client(self.using)
-        return client.run(self._acquire(client, wait))
+        return client.run(self._acquire(client, self._patience(wait)))
 
     async def aacquire(self, *, wait: float | EllipsisType | None = ...) -> bool:
         client = get_client(self.using)
-        return await client.arun(self._acquire(client, wait))
+        patience, started = self._patience(wait), monotonic()
+        taken = await client.arun(self._acquire(client, 0))
+        if taken or not patience:
+            return taken
+        identity = asyncio.get_running_loop(), client, type(self), self.name
+        queue = _queues.setdefault(identity, asyncio.Semaphore(WAITERS_PER_LOOP))
+        try:
+            async with asyncio.timeout(None if patience == math.inf else patience):
+                await queue.acquire()
+        except TimeoutError:
+            return False
+        try:
+            left = max(started + patience - monotonic(), 0)
+            return await client.arun(self._acquire(client, left))
+        finally:
+            queue.release()
 
     def release(self) -> None:
         """Give the lock up. Raises LockLost if it did not last until now."""
@@ -100,14 +121,16 @@ class BaseLock(ABC, Generic[L]):
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
-        lease = self._hold()
-        lease.client.run(self._leave(lease, error))
+        if self._holds:  # The block may have detached it.
+            lease = self._hold()
+            lease.client.run(self._leave(lease, error))
 
     async def __aexit__(
         self, kind: object, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        lease = self._hold()
-        await lease.client.arun(self._leave(lease, error))
+        if self._holds:
+            lease = self._hold()
+            await lease.client.arun(self._leave(lease, error))
 
     def timeout_error(self) -> LockTimeout:
         return LockTimeout(f"The lock {self.name!r} was still taken after {self.wait:g} s.")
@@ -126,11 +149,13 @@ class BaseLock(ABC, Generic[L]):
                     return lease
         return holds[0]
 
-    def _acquire(self, client: Client, wait: float | EllipsisType | None) -> Steps[bool]:
-        patience = self.wait if isinstance(wait, EllipsisType) else checked_wait(wait)
+    def _patience(self, wait: float | EllipsisType | None) -> float:
+        return self.wait if isinstance(wait, EllipsisType) else checked_wait(wait)
+
+    def _acquire(self, client: Client, wait: float) -> Steps[bool]:
         lease = self._new_lease(client)
         try:
-            if not (yield from lease.take(patience)):
+            if not (yield from lease.take(wait)):
                 return False
         except BaseException as error:
             refused = isinstance(error, KVError) and not isinstance(error, OutcomeUnknown)

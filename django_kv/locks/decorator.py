@@ -23,6 +23,8 @@ from django_kv.decorating import (
 from django_kv.locks.lock import Lock
 from django_kv.locks.transactions import TransactionHold, request_transactions
 
+_VIEW_SIGNATURE = inspect.signature(lambda request, *args, **kwargs: None)
+
 
 def conflict(request: HttpRequest) -> HttpResponseBase:
     return HttpResponse(
@@ -84,12 +86,14 @@ class _Guarded:
         inner = undecorated(function)
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise TypeError("@locked would release before a generator runs: use Lock inside it.")
-        self.signature = inspect.signature(inner)
+        # as_view() copies the attributes of a decorated dispatch(), and with them its signature.
+        is_class_based = hasattr(function, "view_class") or hasattr(function, "cls")
+        self.signature = _VIEW_SIGNATURE if is_class_based else inspect.signature(inner)
         parameters = self.signature.parameters.values()
-        self.rest = next((each.name for each in parameters if each.kind is each.VAR_KEYWORD), None)
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
         for field in spec.fields:
             argument = re.split(r"[.\[]", field)[0]
-            known = argument in self.signature.parameters or self.rest
+            known = argument in self.signature.parameters or takes_any
             if not (argument.isidentifier() and known):
                 raise ValueError(f"{{{field}}} in {spec.name!r} names no argument of {inner!r}.")
 
@@ -145,7 +149,7 @@ class _Guarded:
         name = self.spec.name
         if callable(name):
             return Lock(name(*args, **kwargs), **self.spec.options)
-        bound = self.signature.bind(*args, **kwargs)
+        bound = self.signature.bind_partial(*args, **kwargs)
         bound.apply_defaults()
         values = {**kwargs, **bound.arguments}
         try:

@@ -4,7 +4,6 @@ import os
 import socket
 import time
 from functools import cache
-from types import EllipsisType
 from weakref import WeakValueDictionary
 
 from django_kv import lua
@@ -149,12 +148,12 @@ class Lock(BaseLock[LockLease]):
         lease.handed_token = self._handed_token
         return lease
 
-    def _acquire(self, client: Client, wait: float | EllipsisType | None) -> Steps[bool]:
+    def _acquire(self, client: Client, wait: float) -> Steps[bool]:
         if self.reentrant:
             return self._acquire_reentrant(client, wait)
         return super()._acquire(client, wait)
 
-    def _acquire_reentrant(self, client: Client, wait: float | EllipsisType | None) -> Steps[bool]:
+    def _acquire_reentrant(self, client: Client, wait: float) -> Steps[bool]:
         identity = os.getpid(), current_owner(), client, self.name
         outer = _reentrant_holds.get(identity)
         if outer and outer.depth:

@@ -1,5 +1,6 @@
 """Finds the address of the client behind a request, trusting only the configured proxies."""
 
+import logging
 import re
 from functools import cache, lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
@@ -11,6 +12,8 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 from django.http import HttpRequest
 from django.http.request import HttpHeaders
+
+logger = logging.getLogger("django_kv.ratelimit")
 
 UNIX_SOCKET = "unix"
 
@@ -28,6 +31,7 @@ class _Hop(NamedTuple):
     address: str
     network: str
     trusted: bool
+    private: bool
 
 
 def client_ip(request: HttpRequest) -> str:
@@ -44,6 +48,8 @@ def _client(request: HttpRequest) -> _Hop:
     peer = request.META.get("REMOTE_ADDR") or ""
     hop = _hop(peer)
     if hop and not hop.trusted:
+        if hop.private and "HTTP_X_FORWARDED_FOR" in request.META:
+            _warn_of_proxy(hop.address)
         return hop
     proxies = trusted_proxies()
     if not hop and not proxies.unix_socket:
@@ -68,6 +74,15 @@ def _client(request: HttpRequest) -> _Hop:
     return hop
 
 
+@lru_cache(maxsize=256)
+def _warn_of_proxy(address: str) -> None:
+    logger.warning(
+        "%s sends X-Forwarded-For but is not in KV_TRUSTED_PROXIES. "
+        "If it is your proxy, all its clients share one rate limit.",
+        address,
+    )
+
+
 @lru_cache(maxsize=4096)
 def _hop(text: str) -> _Hop | None:
     if match := _WITH_PORT.fullmatch(text):
@@ -80,7 +95,7 @@ def _hop(text: str) -> _Hop | None:
         address = address.ipv4_mapped or address
     network = IPv6Network((int(address), 64), strict=False) if address.version == 6 else address
     trusted = any(address in proxy for proxy in trusted_proxies().networks)
-    return _Hop(str(address), str(network), trusted)
+    return _Hop(str(address), str(network), trusted, address.is_private)
 
 
 @cache

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 from django.http import HttpRequest
 
 from django_kv.ratelimit.addresses import client_network, meta_name
-from django_kv.ratelimit.limiter import digest
+from django_kv.ratelimit.limiter import Key, digest
 
-KeyFunction: TypeAlias = Callable[[Any], str | int | None]
+KeyFunction: TypeAlias = Callable[[Any], Key | None]
 
 
 def by_ip(request: HttpRequest) -> str:

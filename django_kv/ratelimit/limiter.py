@@ -5,6 +5,7 @@ import math
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias, get_args
 from urllib.parse import quote
+from uuid import UUID
 
 from django_kv import lua
 from django_kv.exceptions import ReplyError
@@ -12,6 +13,7 @@ from django_kv.ratelimit.rates import MAX_LIMIT, parse_rates
 from django_kv.transport import Client, Command, Script, Steps, get_client
 
 Algorithm: TypeAlias = Literal["sliding_log", "fixed_window", "sliding_counter", "token_bucket"]
+Key: TypeAlias = str | int | UUID
 
 LONGEST_KEY = 200
 
@@ -79,37 +81,37 @@ class RateLimiter:
     def __repr__(self) -> str:
         return f"RateLimiter({self.rate!r}, algorithm={self.algorithm!r}, group={self.group!r})"
 
-    def hit(self, key: str | int, cost: int = 1) -> Decision:
+    def hit(self, key: Key, cost: int = 1) -> Decision:
         """Charge `cost` to every rate if it fits them all, and otherwise to none."""
         client = get_client(self.using)
         return client.run(self.hit_steps(client, key, cost))
 
-    async def ahit(self, key: str | int, cost: int = 1) -> Decision:
+    async def ahit(self, key: Key, cost: int = 1) -> Decision:
         client = get_client(self.using)
         return await client.arun(self.hit_steps(client, key, cost))
 
-    def peek(self, key: str | int, cost: int = 1) -> Decision:
+    def peek(self, key: Key, cost: int = 1) -> Decision:
         """Tell whether a hit would be allowed, and charge nothing."""
         client = get_client(self.using)
         return client.run(self.peek_command(client, key, cost))
 
-    async def apeek(self, key: str | int, cost: int = 1) -> Decision:
+    async def apeek(self, key: Key, cost: int = 1) -> Decision:
         client = get_client(self.using)
         return await client.arun(self.peek_command(client, key, cost))
 
-    def reset(self, key: str | int) -> None:
+    def reset(self, key: Key) -> None:
         """Give `key` its whole allowance back."""
         client = get_client(self.using)
         client.run(self._reset(client, key))
 
-    async def areset(self, key: str | int) -> None:
+    async def areset(self, key: Key) -> None:
         client = get_client(self.using)
         await client.arun(self._reset(client, key))
 
-    def peek_command(self, client: Client, key: str | int, cost: int = 1) -> Command[Decision]:
+    def peek_command(self, client: Client, key: Key, cost: int = 1) -> Command[Decision]:
         return self._command(self._script, self._stored_key(client, key), cost, charge=False)
 
-    def hit_steps(self, client: Client, key: str | int, cost: int) -> Steps[Decision]:
+    def hit_steps(self, client: Client, key: Key, cost: int) -> Steps[Decision]:
         stored = self._stored_key(client, key)
         try:
             decision: Decision = yield self._command(self._script, stored, cost, charge=cost != 0)
@@ -121,13 +123,13 @@ class RateLimiter:
             decision = yield self._command(script, stored, cost, charge=True)
         return decision
 
-    def _reset(self, client: Client, key: str | int) -> Command[int]:
+    def _reset(self, client: Client, key: Key) -> Command[int]:
         stored = self._stored_key(client, key)
         return Command("DEL", stored, key=stored)
 
-    def _stored_key(self, client: Client, key: str | int) -> str:
-        if not isinstance(key, (str, int)):
-            raise TypeError(f"A limiter's key must be a string or an integer, not {key!r}.")
+    def _stored_key(self, client: Client, key: Key) -> str:
+        if not isinstance(key, (str, int, UUID)):
+            raise TypeError(f"A limiter's key must be a string, integer or UUID, not {key!r}.")
         text = str(key)
         if len(text) > LONGEST_KEY or not text.isprintable():
             text = digest(text)

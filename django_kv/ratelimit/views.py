@@ -26,6 +26,7 @@ from django_kv.ratelimit.keys import KeyFunction, key_function, reads_user
 from django_kv.ratelimit.limiter import (
     Algorithm,
     Decision,
+    Key,
     RateLimiter,
     checked_algorithm,
     checked_cost,
@@ -54,7 +55,7 @@ def service_unavailable() -> HttpResponseBase:
 
 class Charge(NamedTuple):
     limiter: RateLimiter
-    key: str | int
+    key: Key
     cost: int
 
 

@@ -23,15 +23,14 @@ class Header(NamedTuple):
     @classmethod
     def of(cls, record: bytes) -> Self:
         # Fields that a later version appends are ignored.
-        revision, created, saved, expires, indexed_until, user_id, *_ = (
-            record[: record.index(b"\n")].decode().split(" ")
-        )
-        times = int(created), int(saved), int(expires), int(indexed_until)
-        return cls(revision, *times, unquote(user_id))
+        fields = record[: record.index(b"\n")].decode().split(" ")
+        created, saved, expires, indexed_until = map(int, fields[1:5])
+        return cls(fields[0], created, saved, expires, indexed_until, unquote(fields[5]))
 
     def record(self, payload: bytes) -> bytes:
-        line = " ".join([*map(str, self[:-1]), quote(self.user_id)])
-        return b"%s\n%s" % (line.encode(), payload)
+        revision, created, saved, expires, indexed_until, user_id = self
+        line = f"{revision} {created} {saved} {expires} {indexed_until} {quote(user_id)}\n"
+        return line.encode() + payload
 
 
 def payload_of(record: bytes) -> bytes:

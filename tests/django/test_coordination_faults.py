@@ -59,7 +59,7 @@ def test_locks_in_an_outage(server, caplog):
     wait_until(lambda: expiring.lost)
     with pytest.raises(LockLost):
         expiring.release()
-    assert "will retry" in caplog.text
+    wait_until(lambda: "will retry" in caplog.text)
 
     server.start()
     assert Lock("c").acquire(wait=60)

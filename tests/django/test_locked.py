@@ -4,6 +4,7 @@ from django.contrib.auth.models import User
 from django.db import connection, transaction
 from django.http import HttpResponse
 from django.test import RequestFactory
+from django.views.decorators.csrf import csrf_exempt
 
 from django_kv.locks import Lock, LockLost, LockTimeout, force_release, locked
 from support.views import VIEW_KINDS, call, serve
@@ -24,6 +25,12 @@ def test_every_kind_of_view_runs_under_the_lock(kind):
     with Lock("GET:7", wait=0):
         assert call(view, request, pk=7).status_code == 409
         assert call(view, request, pk=8).status_code == 200
+
+
+def test_a_view_whose_dispatch_is_already_decorated(rf):
+    page = VIEW_KINDS["dispatch"](csrf_exempt, lambda request: HttpResponse())
+    with Lock("GET"):
+        assert locked("{request.method}", wait=0)(page)(rf.get("/")).status_code == 409
 
 
 def test_a_function_is_named_from_its_arguments():

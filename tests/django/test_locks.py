@@ -260,10 +260,9 @@ async def test_reentrancy_is_per_task():
 
 
 def test_a_token_hands_the_lock_over_once():
-    giver = Lock("a")
-    giver.acquire()
-    fence = giver.fence()
-    token = giver.detach()
+    with Lock("a") as giver:
+        fence = giver.fence()
+        token = giver.detach()
     assert not Lock("a").acquire(wait=0)
     with Lock("a", token=token) as taker:
         assert taker.fence() > fence
@@ -317,6 +316,20 @@ async def test_cancelling_at_any_point_strands_nothing(make, turns):
         await asyncio.wait([task])
         async with make(wait=30):
             pass
+
+
+async def test_a_crowd_of_tasks_waits_on_few_connections(kv_client):
+    async def pass_through():
+        async with Lock("a", ttl=LONG):
+            pass
+
+    async with Lock("a", ttl=LONG, reentrant=True) as lock:
+        crowd = asyncio.gather(*[pass_through() for _ in range(100)])
+        await until(lambda: blocked(kv_client) >= 8)
+        assert not await Lock("a").aacquire(wait=0.05)
+        async with lock:
+            assert blocked(kv_client) == 8
+    await crowd
 
 
 async def test_a_semaphore_admits_its_limit():

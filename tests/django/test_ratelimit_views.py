@@ -189,6 +189,12 @@ def test_forwarded_headers_count_only_from_proxies(settings, trusted, peer, forw
     assert client_ip(get(peer, HTTP_X_FORWARDED_FOR=forwarded)) == expected
 
 
+def test_a_likely_proxy_that_is_not_listed_is_reported_once(caplog):
+    for _ in range(2):
+        assert client_ip(get("172.16.3.4", HTTP_X_FORWARDED_FOR="192.0.2.1")) == "172.16.3.4"
+    assert caplog.text.count("KV_TRUSTED_PROXIES") == 1
+
+
 def test_only_the_configured_header_counts(settings):
     settings.KV_TRUSTED_PROXIES = ["10.0.0.1"]
     settings.KV_FORWARDED_HEADER = "Forwarded"

@@ -21,7 +21,7 @@ TTL = 0.4
 def work(location, journal_path, limit):
     from django.conf import settings
 
-    from django_kv.exceptions import Unavailable
+    from django_kv.exceptions import OutcomeUnknown, Unavailable
     from django_kv.locks import Lock, LockLost
     from django_kv.ratelimit import RateLimiter
 
@@ -45,8 +45,8 @@ def work(location, journal_path, limit):
             record("kept")
         except LockLost:
             record("lost")
-        except Unavailable:
-            record("outage")
+        except Unavailable as error:
+            record("outage", "sent" if isinstance(error, OutcomeUnknown) else "unsent")
             time.sleep(0.05)
 
 
@@ -68,7 +68,7 @@ class Outcome:
 
 def read_journal(path):
     """A hold is sound if its worker left the block without being told of a loss."""
-    outcome, holds, current = Outcome(), [], {}
+    outcome, holds, current, previous = Outcome(), [], {}, {}
     for position, line in enumerate(Path(path).read_text().split("\n")[:-1]):
         pid, event, detail = line.split()
         if event == "hit":
@@ -76,11 +76,14 @@ def read_journal(path):
             current.pop(pid, None)
         elif event in ("admitted", "refused"):
             setattr(outcome, event, getattr(outcome, event) + 1)
+        elif detail == "unsent" and previous[pid] == "hit":
+            outcome.hits -= 1
         elif event == "enter":
             current[pid] = {"enter": position, "fence": int(detail)}
             holds.append(current[pid])
         elif pid in current:
             current[pid][event] = position
+        previous[pid] = event
     left = [hold for hold in holds if "leave" in hold]
     sound = [hold for hold in left if "kept" in hold or "outage" in hold]
     outcome.holds = len(holds)
