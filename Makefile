@@ -31,6 +31,7 @@ lint: .venv/.ready
 
 docs: .venv/.ready
 	.venv/bin/python docs/generate_commands.py > docs/commands.md
+	.venv/bin/python docs/generate_configuration.py > docs/server-configuration.md
 
 bench: .venv-compiled/.ready
 	.venv-compiled/bin/pip install --quiet --group bench

@@ -48,6 +48,7 @@ class Tracking:
         self.clients: set[Client] = set()
         # Ids, not clients: an entry may outlive its reader, and goes with the key's next change.
         self.readers: OrderedDict[bytes, list[int]] = OrderedDict()
+        self.reader_count = 0
         self.broadcasts: dict[bytes, _Broadcast] = {}
 
     def enable(self, client: Client, options: TrackingOptions) -> None:
@@ -82,10 +83,12 @@ class Tracking:
             readers = self.readers.get(args[position])
             if readers is None:
                 self.readers[args[position]] = [client.id]
+                self.reader_count += 1
             elif client.id not in readers:
                 # Drop those who left, or a key that never changes would collect them for ever.
-                readers[:] = [reader for reader in readers if reader in self.engine.clients]
-                readers.append(client.id)
+                present = [reader for reader in readers if reader in self.engine.clients]
+                self.reader_count += len(present) + 1 - len(readers)
+                readers[:] = [*present, client.id]
         self.trim()
 
     def key_changed(self, key: bytes, writer_id: int) -> None:
@@ -99,6 +102,7 @@ class Tracking:
 
     def everything_changed(self) -> None:
         self.readers.clear()
+        self.reader_count = 0
         for client in list(self.clients):
             self._send(client, None)
 
@@ -123,6 +127,7 @@ class Tracking:
                 self._invalidate(key, readers, 0)
 
     def _invalidate(self, key: bytes, readers: list[int], writer_id: int) -> None:
+        self.reader_count -= len(readers)
         for reader in readers:
             client = self.engine.clients.get(reader)
             if client is None or client.tracking is None or client.tracking.broadcast:

@@ -142,7 +142,7 @@ class Network(Service):
         try:
             self.listen("tcp", PORT.value, self.adopt)
         except StartupError as error:
-            raise ConfigError(str(error)) from None
+            raise ConfigError(f"Unable to listen on this port: {error}") from None
 
     def _raise_descriptor_limit(self) -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
