@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kvserver.config.directory import DIRECTORY
 from kvserver.config.log import log
-from kvserver.config.settings import IMMUTABLE, INT32_MAX, Integer, Text
+from kvserver.config.settings import HIDDEN, IMMUTABLE, INT32_MAX, Integer, Text
 from kvserver.engine.engine import Engine
 from kvserver.net.network import Network
 from kvserver.resp.errors import CommandError
@@ -20,7 +20,7 @@ IDLE_SECONDS = Integer(
     high=INT32_MAX,
 )
 WATCHED_PATH = Text(
-    "shutdown-on-removal", "", "Exit when this path is removed or replaced.", IMMUTABLE
+    "shutdown-on-removal", "", "Exit when this path is removed or replaced.", IMMUTABLE | HIDDEN
 )
 
 

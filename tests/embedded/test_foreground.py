@@ -1,5 +1,8 @@
 """`manage.py kvserver`."""
 
+import socket
+import tempfile
+
 import pytest
 
 from support.backends import KV_CACHE
@@ -96,3 +99,17 @@ def test_a_mistake_gets_one_line(project, location, arguments, message):
     project.configure(location=location)
     [line] = project.run("manage.py", "kvserver", *arguments, status=1).splitlines()
     assert message in line
+
+
+def test_as_a_systemd_service_on_a_socket_of_its_own(project):
+    with (
+        tempfile.TemporaryDirectory() as runtime,
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd,
+    ):
+        systemd.settimeout(60)
+        systemd.bind(f"{runtime}/notify")
+        project.configure({"DIR": str(project.data)}, f"unix://{runtime}/kv.sock", DEBUG=False)
+        command = ["manage.py", "kvserver", "--supervised", "systemd"]
+        process = project.spawn(*command, env={"NOTIFY_SOCKET": f"{runtime}/notify"})
+        wait_until(lambda: b"READY=1" in systemd.recv(999))
+        assert project.worker().server().pid == process.pid
