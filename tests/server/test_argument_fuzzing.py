@@ -13,6 +13,7 @@ import socket
 import pytest
 
 import kvserver.commands  # noqa: F401  (fills the table)
+from kvserver.config.settings import SETTINGS, Integer
 from kvserver.engine.command import BLOCKING, all_commands
 from support import workload
 from support.servers import NO_PERSISTENCE
@@ -62,13 +63,13 @@ def from_syntax(command, rng):
             usual = KEY_OF_GROUP.get(command.group, f"{command.group}1")
             args.append(usual if usual in KEYS and rng.random() < 0.8 else rng.choice(KEYS))
         else:
-            args.append(rng.choice(PLAIN) if word.islower() else word)
+            args.append(rng.choice(workload.WORDS.get(word, PLAIN)) if word.islower() else word)
     return args
 
 
 def spoil(args, rng):
     args = list(args)
-    for _ in range(rng.choice([1, 1, 1, 2, 3])):
+    for _ in range(rng.choice([0, 1, 1, 1, 2, 3])):
         at = rng.randint(0, len(args))
         awkward = rng.choice(AWKWARD)
         args[at : at + 1] = rng.choice([[awkward]] * 6 + [[], args[at : at + 1] * 2])
@@ -124,7 +125,7 @@ def test_every_command(target, start_server):
         rng = random.Random(f"{SEED} {command.name}")
         calls = [
             command.name.split("|") + spoil(from_syntax(command, rng), rng)
-            for _ in range(CALLS if command.syntax else 2)
+            for _ in range(CALLS if command.syntax else 6)
         ]
         together = 1 if command.flags & BLOCKING or not command.key_specs else 10
         for at in range(0, len(calls), together):
@@ -137,6 +138,18 @@ def test_valid_commands_with_a_spoiled_argument(target, family):
     rng = random.Random(f"{SEED} {family}")
     for _ in range(CALLS // 3):
         calls = [workload.command(rng, family) for _ in range(100)]
-        calls = [rng.choice([[name, *args], [name, *spoil(args, rng)]]) for name, *args in calls]
+        calls = [[name, *spoil(args, rng)] for name, *args in calls]
         # Nothing blocks in a transaction, but one call of the wrong arity would cancel the rest.
         target.survives([each for call in calls for each in (["MULTI"], call, ["EXEC"])])
+
+
+def test_numeric_directives_at_their_extremes(target):
+    rng = random.Random(SEED)
+    for name, setting in SETTINGS.items():
+        if isinstance(setting, Integer) and name == setting.name and "port" not in name:
+            with Wire(target.server.address) as wire:
+                _, usual = wire("CONFIG", "GET", name)
+            for value in (setting.low, setting.high, rng.choice(AWKWARD)):
+                calls = [workload.command(rng) for _ in range(CALLS)]
+                change, restore = (["CONFIG", "SET", name, each] for each in (value, usual))
+                target.survives([["MULTI"], change, *target.fixture, *calls, restore, ["EXEC"]])

@@ -266,7 +266,11 @@ class Oracle:
         if raw == b"+QUEUED\r\n":
             self._queued.append((line, view))
         elif line in ("EXEC", "DISCARD", "RESET"):
-            self._queued.clear()
+            queued, self._queued = self._queued, []
+            for (command, _), one, other in zip(
+                queued, ours.elements, theirs.elements, strict=False
+            ):
+                assert one == other, f"{command} in EXEC\nkvserver: {one}\n   redis: {other}"
         assert ours == theirs, f"{args}\nkvserver: {ours}\n   redis: {theirs}"
         return parse(raw)
 
