@@ -50,7 +50,7 @@ def test_ranges(both, size):
         ZRANGE lex (m5 [m1 BYLEX REV LIMIT 1 300
         ZREVRANGE z 1 4 WITHSCORES
         ZRANGEBYSCORE z 1 x
-        ZRANGEBYSCORE z -1e999 (2 LIMIT -1 5
+        ZRANGEBYSCORE z -1e999 (2 LIMIT 1 0
         ZREVRANGEBYSCORE z 2 1
         ZRANGEBYLEX lex m1 m2
         ZREVRANGEBYLEX lex + (m6
