@@ -120,7 +120,7 @@ def _stats(engine: Engine) -> Fields:
         "pubsub_patterns": len(engine.pubsub.patterns.subscribers),
         "pubsubshard_channels": len(engine.pubsub.shard_channels.subscribers),
         "tracking_total_keys": len(engine.tracking.readers),
-        "tracking_total_items": sum(map(len, engine.tracking.readers.values())),
+        "tracking_total_items": engine.tracking.reader_count,
         "tracking_total_prefixes": len(engine.tracking.broadcasts),
         "total_error_replies": stats.error_replies,
         "total_reads_processed": stats.reads,

@@ -106,7 +106,7 @@ _INERT = {
     "Every RDB file and RESTORE payload is checked in full.": """
         sanitize-dump-payload = no
     """,
-    "Not used.": """
+    "Replication does not use these.": """
         bind-source-addr =
         propagation-error-behavior = ignore
         rdb-del-sync-files = no
@@ -119,6 +119,9 @@ _INERT = {
         repl-diskless-sync-max-replicas = 0
         replica-ignore-disk-write-errors = no
         replica-ignore-maxmemory slave-ignore-maxmemory = yes
+        replica-priority slave-priority = 100
+        replica-read-only slave-read-only = yes
+        replica-serve-stale-data slave-serve-stale-data = yes
         shutdown-timeout = 10
     """,
     "OpenSSL's defaults for resuming sessions apply.": """

@@ -1,11 +1,14 @@
 import socket
 import ssl
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 import redis
 import trustme
+from cryptography.hazmat.primitives import serialization
 
+from kvserver.config import tls
 from support.servers import NO_PERSISTENCE, free_port, wait_until
 
 
@@ -126,3 +129,32 @@ def test_client_certificates_need_an_authority(start_server, files):
     server = start_server(*flags, wait=False)
     assert server.process.wait(60) == 1
     assert "need tls-ca-cert-file" in server.log
+
+
+def test_a_key_with_a_passphrase(start_tls, files, dial, tmp_path):
+    pem, key = files("locked"), tmp_path / "locked.key"
+    plain = serialization.load_pem_private_key(Path(pem).read_bytes(), None)
+    encryption = serialization.BestAvailableEncryption(b"hunter2")
+    key.write_bytes(
+        plain.private_bytes(
+            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, encryption
+        )
+    )
+    server = start_tls("--tls-auth-clients", "no")
+    wire, change = server.connect(), ["CONFIG", "SET", "tls-cert-file", pem, "tls-key-file", key]
+    assert "cannot use" in wire(*change)
+    assert wire(*change, "tls-key-file-pass", "hunter2") == b"OK"
+    assert ("DNS", "locked") in dial(server).getpeercert()["subjectAltName"]
+
+
+def test_links_to_other_servers_trust_only_the_authority(start_tls, files, tmp_path, monkeypatch):
+    address = ("127.0.0.1", start_tls().tls_port)
+    for setting in (tls.CERT_FILE, tls.KEY_FILE):
+        monkeypatch.setattr(setting, "value", files("replica"))
+    monkeypatch.setattr(tls.CA_FILE, "value", str(tmp_path / "ca.pem"))
+    with tls.client_context().wrap_socket(socket.create_connection(address, 30)) as link:
+        link.sendall(b"PING\r\n")
+        assert link.recv(64) == b"+PONG\r\n"
+    trustme.CA().cert_pem.write_to_path(tmp_path / "ca.pem")
+    with pytest.raises(ssl.SSLCertVerificationError):
+        tls.client_context().wrap_socket(socket.create_connection(address, 30))
