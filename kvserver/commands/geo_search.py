@@ -21,8 +21,8 @@ GEOSEARCHSTORE: Final = Event("geosearchstore", SORTED_SET)
 
 _READS: Final = one_key("RO access")
 _AREA: Final = (
-    "FROMMEMBER member|FROMLONLAT longitude latitude"
-    f" BYRADIUS radius {UNITS}|BYBOX width height {UNITS}"
+    "<FROMMEMBER member | FROMLONLAT longitude latitude>"
+    f" <BYRADIUS radius {UNITS} | BYBOX width height {UNITS}>"
 )
 _PICK: Final = "[ASC|DESC] [COUNT count [ANY]]"
 _DETAILS: Final = "[WITHCOORD] [WITHDIST] [WITHHASH]"

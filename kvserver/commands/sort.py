@@ -106,6 +106,8 @@ class _Sort:
             return []
         if not isinstance(value, List | Set | SortedSet):
             raise CommandError(WRONG_TYPE)
+        if isinstance(value, SortedSet):
+            value.label_as_skiplist()  # as Redis's SORT does
         if isinstance(value, Set):
             elements = value.members()
             in_script = self.client.engine.current is not self.client

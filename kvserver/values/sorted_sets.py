@@ -61,6 +61,9 @@ class SortedSet(Value):
     def encoding(self) -> str:
         return "listpack" if self._compact else "skiplist"
 
+    def label_as_skiplist(self) -> None:
+        self._compact = False
+
     def length(self) -> int:
         return self.ranking.size()
 

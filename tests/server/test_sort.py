@@ -12,6 +12,7 @@ def test_sort(both):
         SORT s BY w_* DESC
         SORT s BY name_* ALPHA GET # GET row_*->f GET w_* GET constant
         SORT_RO z BY nosort DESC LIMIT 1 5
+        OBJECT ENCODING z
         SORT l BY nosort LIMIT 2 2
         SORT s BY nosort STORE out
         LRANGE out 0 -1
