@@ -146,6 +146,8 @@ def test_it_exits_when_its_directory_goes(project, tmp_path, how):
     worker = project.worker()
     server = worker.server()
     worker("ask('SET', 'k', 'old')")
+    # All at once, however busy the machine is.
+    server.suspend()
     if how == "removed":
         shutil.rmtree(project.data)
     elif how == "emptied":
@@ -154,6 +156,7 @@ def test_it_exits_when_its_directory_goes(project, tmp_path, how):
     else:
         project.data.rename(tmp_path / "aside")
         project.data.mkdir()
+    server.resume()
     wait_until(lambda: has_ended(server))
     if how in ("replaced", "relinked"):
         assert list(project.data.iterdir()) == []

@@ -37,9 +37,10 @@ def project_directives(config: Config) -> Directives:
             if value is not None:
                 directives[name.lower()] = value
     if throwaway_root():
-        directives |= {"save": "", "appendonly": False}
+        # Even a last line of log could land in the directory while it is being removed.
+        directives |= {"save": "", "appendonly": False, "logfile": ""}
         # These belong to the project's real server.
-        for name in "port", "tls-port", "replicaof", "slaveof", "logfile", "pidfile", "aclfile":
+        for name in "port", "tls-port", "replicaof", "slaveof", "pidfile", "aclfile":
             directives.pop(name, None)
     return directives
 
