@@ -50,7 +50,9 @@ class Metering(Service):
         self.interpreter_memory = 0
         """What the process took before it held any data."""
         self._samples: deque[tuple[float, int, int, int, int]] = deque(maxlen=_SAMPLES)
-        self._reset()
+        self._peak_memory = 0
+        self._evicted_clients = 0
+        self._seconds_full = self._total_seconds_full = 0.0
 
     def start(self) -> None:
         self.interpreter_memory = resident_memory()
@@ -80,7 +82,7 @@ class Metering(Service):
 
     def _reset(self) -> None:
         self._samples.clear()
-        self._peak_memory: int = 0
+        self._peak_memory = 0
         self._evicted_clients = 0
         self._seconds_full = self._total_seconds_full = 0.0
 
