@@ -23,6 +23,8 @@ XSETID: Final = Event("xsetid", STREAM)
 _TRIM_SYNTAX: Final = "MAXLEN|MINID [=|~] threshold [LIMIT count]"
 _NODES_PER_TRIM: Final = 100
 _ANY_ID: Final = -1
+# A longer reply shares the stream's entries, and leaves it to the writer to limit its size.
+_LARGEST_JOIN: Final = 2**20
 
 
 def entry_reply(entry: bytes) -> Reply:
@@ -30,6 +32,8 @@ def entry_reply(entry: bytes) -> Reply:
 
 
 def entries_reply(entries: list[bytes]) -> Reply:
+    if total_length(entries) > _LARGEST_JOIN:
+        return [entry_reply(entry) for entry in entries]
     return entry_reply(b"".join([b"*%d\r\n" % len(entries), *entries]))
 
 

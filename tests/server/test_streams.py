@@ -88,6 +88,12 @@ def test_ranges_across_nodes(both, configure_both):
             both("XREVRANGE", "s", high, low, "COUNT", 4)
 
 
+def test_large_entries(both):
+    for number in range(1, 4):
+        both("XADD", "s", number, b"\r\n\xff", str(number) * 500_000)
+    both.run("XRANGE s - + \n XREAD STREAMS s 0")
+
+
 def test_pending_entries_and_claims(five):
     five.run("""
         XREADGROUP GROUP g ann COUNT 3 STREAMS s >
