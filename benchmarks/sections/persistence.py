@@ -7,10 +7,10 @@ from collections import defaultdict
 
 from benchmarks.harness import Bench, print_table
 from benchmarks.pipelines import batches, fill, pipeline
-from benchmarks.sections.server import KINDS, MILLION, redis_benchmark
+from benchmarks.sections.server import KINDS, MILLION, PERSISTENCE, redis_benchmark
 from support.servers import NO_PERSISTENCE, Server
 
-AOF_ONLY = ("--save", "", "--appendonly", "yes", "--auto-aof-rewrite-percentage", 0)
+NO_REWRITES = ("--auto-aof-rewrite-percentage", 0)
 SETS = {1: 50_000, 16: 300_000}
 
 
@@ -78,7 +78,7 @@ def file_rows(bench: Bench):
         for server in servers:
             server.kill()
     if bench.wants(name := "Start on an AOF of a million SETs"):
-        servers = [bench.start_server(kind, *AOF_ONLY) for kind in KINDS]
+        servers = [bench.start_server(kind, *PERSISTENCE, *NO_REWRITES) for kind in KINDS]
         for server in servers:
             redis_benchmark(server, "-t", "set", "-n", MILLION, "-r", MILLION, "-d", 100, "-P", 100)
         yield [name, *compare(bench, servers, seconds_to_start)]
@@ -99,7 +99,7 @@ def aof_rows(bench: Bench):
     if not bench.wants("AOF cost"):
         return
     for kind in KINDS:
-        servers = [bench.start_server(kind, *flags) for flags in (NO_PERSISTENCE, AOF_ONLY)]
+        servers = [bench.start_server(kind, *flags) for flags in (NO_PERSISTENCE, PERSISTENCE)]
         for depth in SETS:
             samples = defaultdict(list)
             for _ in range(bench.rounds):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,8 +39,7 @@ class Part(NamedTuple):
         return aof_directory() / self.name
 
 
-@dataclass(frozen=True)
-class Manifest:
+class Manifest(NamedTuple):
     base: Part | None = None
     increments: tuple[Part, ...] = ()
 
@@ -107,9 +105,9 @@ class Manifest:
 
     def _with(self, part: Part) -> Manifest:
         if part.kind == _BASE and self.base is None:
-            return replace(self, base=part)
+            return Manifest(part, self.increments)
         if part.kind == _INCREMENT and part.sequence >= self.next_increment().sequence:
-            return replace(self, increments=(*self.increments, part))
+            return Manifest(self.base, (*self.increments, part))
         if part.kind == _HISTORY:
             return self
         raise ValueError(f"{part.name} is out of order or of an unknown type")

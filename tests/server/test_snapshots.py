@@ -29,7 +29,9 @@ AN_HOUR = 3600 * 10**6
 @pytest.mark.parametrize(("writer", "reader"), [("kvserver", "redis"), ("redis", "kvserver")])
 def test_every_type_crosses_by_rdb(start_server, writer, reader):
     first = start_server(*NO_AOF, *DEBUGGABLE, kind=writer)
-    wire = run_all(first.connect(), [*every_type(), ("FUNCTION", "LOAD", LIBRARY)])
+    # Longer than a read of the file, and just where a listpack's back length takes four bytes.
+    large = ("XADD", "large", "1-1", "field", os.urandom(2**21 - 6))
+    wire = run_all(first.connect(), [*every_type(), large, ("FUNCTION", "LOAD", LIBRARY)])
     data = data_set(wire)
     # Redis 7.0 prints some scores with more digits, and they are part of the digest.
     keys = [key for key in wire("KEYS", "*") if not key.startswith(b"zset")]
