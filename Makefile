@@ -3,6 +3,9 @@ PYTHON ?= python3
 COMPILED_PYTHON ?= $(PYTHON)
 SOURCES := $(shell find kvserver django_kv -type f -not -name '*.pyc')
 
+# Every test server would otherwise compile its modules anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-topologies test-compiled test-ecosystem lint docs bench clean
 
 demo: .venv/.ready

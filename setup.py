@@ -21,7 +21,7 @@ COMPILED = {
     "rdb": "*",
     "store": "*",
     "engine": """admission blocking changes client command effects engine gates keyspec monitor
-        pubsub slowlog stats tracking transactions""",
+        pubsub slowlog stats tracking transactions acl/registry acl/selector acl/user""",
     "scripting": "arguments cache cjson cmsgpack conversion execution flags heap interpreter",
     "persistence": "appender rdb_file replay",
     "commands": """bitmaps elements expiry geo_search hashes hyperloglog keys list_pops lists

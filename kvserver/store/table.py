@@ -125,6 +125,11 @@ class Table:
 
     def shed(self, count: int) -> list[bytes | Value]:
         """Take `count` values out of a table that is no longer in use."""
+        # Each large block takes the kernel some ms, so they do not all wait for the end.
+        if len(self.deadlines):
+            self.deadlines = vec[i64]()
+            self.usage = vec[i64]()
+            self.evictable = None
         self.index.shed(count)
         values = self.values[-count:]
         del self.values[-count:]
