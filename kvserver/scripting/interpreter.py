@@ -268,8 +268,8 @@ class Interpreter:
                 given = dict(table.items())
                 results = self.host.functions[name]([given.get(at + 1) for at in range(count)])
                 return (heap.table(results), len(results))
-            except ScriptError as error:
-                return heap.table([to_bytes(str(error))])
+            except ScriptError as problem:
+                return heap.table([to_bytes(str(problem))])
             except CommandError as error:
                 return heap.table([reply_to_lua(heap, error, False)])
         except MemoryError:

@@ -85,7 +85,7 @@ def test_replies_as_lua_values(both, protocol):
         "'MGET', 'missing'",
         "'LRANGE', 'list', 0, -1",
         "'LRANGE', 'missing', 0, -1",
-        "'BLPOP', 'missing', 0",
+        "'LPOP', 'missing', 2",
         "'HGETALL', 'hash'",
         "'SMEMBERS', 'set'",
         "'ZSCORE', 'scores', 'a'",
