@@ -1,5 +1,3 @@
-import operator
-from collections.abc import Callable
 from typing import Final
 
 from kvserver.commands.strings import SET
@@ -12,6 +10,10 @@ from kvserver.resp.numbers import parse_int, to_int, to_int_between
 from kvserver.resp.replies import Reply
 from kvserver.store.feed import STRING, Event
 from kvserver.values.bitmaps import (
+    AND,
+    NOT,
+    OR,
+    XOR,
     Bits,
     combine,
     count_bits,
@@ -19,7 +21,6 @@ from kvserver.values.bitmaps import (
     flip_field,
     get_bit,
     get_field,
-    invert,
 )
 from kvserver.values.strings import MAX_BULK_LENGTH, EditableString, string_contents
 
@@ -28,11 +29,7 @@ command: Final = Family("bitmap", acl="bitmap")
 SETBIT: Final = Event("setbit", STRING)
 
 _BAD_OFFSET: Final = "ERR bit offset is not an integer or out of range"
-_OPERATIONS: Final[dict[bytes, Callable[[int, int], int]]] = {
-    b"AND": operator.and_,
-    b"OR": operator.or_,
-    b"XOR": operator.xor,
-}
+_OPERATIONS: Final = {b"AND": AND, b"OR": OR, b"XOR": XOR, b"NOT": NOT}
 _FIELD_ARGUMENTS: Final = {b"GET": 2, b"SET": 3, b"INCRBY": 3, b"OVERFLOW": 1}
 
 
@@ -133,13 +130,12 @@ def bitpos(client: Client, args: list[bytes]) -> Reply:
     summary="Combine strings bit by bit, and store the result.",
 )
 def bitop(client: Client, args: list[bytes]) -> Reply:
-    name = args[1].upper()
-    if name != b"NOT" and name not in _OPERATIONS:
+    operation = _OPERATIONS.get(args[1].upper())
+    if operation is None:
         raise CommandError(SYNTAX)
-    if name == b"NOT" and len(args) != 4:
+    if operation == NOT and len(args) != 4:
         raise CommandError("ERR BITOP NOT must be called with a single source key.")
-    sources = [_read_bits(client, key) for key in args[3:]]
-    result = invert(sources[0]) if name == b"NOT" else combine(_OPERATIONS[name], sources)
+    result = combine(operation, [_read_bits(client, key) for key in args[3:]])
     if result:
         client.db.store(args[2], EditableString(result), SET)
     else:

@@ -1,16 +1,21 @@
 """Strings as rows of bits. Bit 0 is the highest bit of the first byte.
 
-Long strings are worked on a block at a time, as Python integers, which keeps the loops in C.
+Long strings are worked on a block at a time, so that no command copies one whole.
 """
 
-from collections.abc import Callable
 from typing import Final, TypeAlias
+
+from librt.strings import BytesWriter, read_u64_le, write_u64_le
 
 Bits: TypeAlias = bytes | bytearray
 
+AND: Final = 0
+OR: Final = 1
+XOR: Final = 2
+NOT: Final = 3
+
 _BLOCK: Final = 2**14
 _UNIFORM_BLOCKS: Final = (bytes(_BLOCK), b"\xff" * _BLOCK)
-_INVERSE: Final = bytes(range(255, -1, -1))
 
 
 def get_bit(data: Bits, offset: int) -> int:
@@ -62,19 +67,31 @@ def find_bit(data: Bits, bit: int, start: int, stop: int) -> int:
     return -1
 
 
-def invert(data: Bits) -> bytearray:
-    return bytearray(data.translate(_INVERSE))
-
-
-def combine(operation: Callable[[int, int], int], sources: list[Bits]) -> bytearray:
-    """Short sources count as padded with zeros."""
+def combine(operation: int, sources: list[Bits]) -> bytearray:
+    """Short sources count as padded with zeros. NOT takes one source."""
     length = max([len(source) for source in sources])
     result = bytearray(length)
     for low in range(0, length, _BLOCK):
-        high = min(low + _BLOCK, length)
-        block = int.from_bytes(sources[0][low:high], "little")
+        size = min(_BLOCK, length - low)
+        block = _words(sources[0], low, size)
+        if operation == NOT:
+            block = _combine_words(XOR, block, _UNIFORM_BLOCKS[1])
         for source in sources[1:]:
-            block = operation(block, int.from_bytes(source[low:high], "little"))
-        if block:
-            result[low:high] = block.to_bytes(high - low, "little")
+            block = _combine_words(operation, block, _words(source, low, size))
+        result[low : low + size] = block[:size]
     return result
+
+
+def _words(data: Bits, low: int, size: int) -> bytes:
+    return bytes(data[low : low + size]).ljust((size + 7) & ~7, b"\0")
+
+
+def _combine_words(operation: int, left: bytes, right: bytes) -> bytes:
+    out = BytesWriter()
+    for at in range(0, len(left), 8):
+        one, other = read_u64_le(left, at), read_u64_le(right, at)
+        if operation == AND:
+            write_u64_le(out, one & other)
+        else:
+            write_u64_le(out, one | other if operation == OR else one ^ other)
+    return out.getvalue()

@@ -14,7 +14,6 @@ Unpacked, "registers" here are one byte each.
 from __future__ import annotations
 
 import math
-import re
 from binascii import a2b_base64, b2a_base64
 from typing import TYPE_CHECKING, Final
 
@@ -58,7 +57,7 @@ _BASE64: Final = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz012345678
 _FROM_BASE64: Final = bytes.maketrans(_BASE64, bytes(range(64)))
 _TO_BASE64: Final = bytes.maketrans(bytes(range(64)), _BASE64)
 _HIGH_BITS: Final = int.from_bytes(b"\x80" * REGISTERS)
-_NOT_ZERO: Final = re.compile(rb"[^\0]")
+_IN_USE: Final = b"\0" + b"\1" * 255
 
 
 def check_header(sketch: bytes | bytearray) -> None:
@@ -209,11 +208,11 @@ def describe_runs(sketch: bytearray) -> str:
 def unpack(sketch: bytes | bytearray) -> bytes:
     if is_dense(sketch):
         return b2a_base64(sketch[: HEADER - 1 : -1], newline=False)[::-1].translate(_FROM_BASE64)
-    return _unpack_sparse(bytearray(sketch))
+    return union([sketch])
 
 
-def _unpack_sparse(sketch: bytearray) -> bytes:
-    registers, first = bytearray(REGISTERS), 0
+def _merge_sparse(registers: bytearray, sketch: bytearray) -> None:
+    first = 0
     at, size = HEADER, len(sketch)
     while at < size:
         rank, span, width = _RANKS[sketch[at]], _SPANS[sketch[at]], 1
@@ -223,12 +222,12 @@ def _unpack_sparse(sketch: bytearray) -> bytes:
             raise CommandError(_CORRUPT)
         if rank:
             for index in range(first, first + span):
-                registers[index] = rank
+                if registers[index] < rank:
+                    registers[index] = rank
         first += span
         at += width
     if first != REGISTERS:
         raise CommandError(_CORRUPT)
-    return bytes(registers)
 
 
 def pack_dense(sketch: bytearray, registers: bytes) -> None:
@@ -241,9 +240,19 @@ def make_dense(sketch: bytearray) -> None:
 
 
 def union(sketches: list[bytes | bytearray]) -> bytes:
-    """The highest value of each register. One long subtraction compares them all at once."""
-    highest = 0
+    """The highest value of each register."""
+    dense = [sketch for sketch in sketches if is_dense(sketch)]
+    registers = bytearray(_dense_union(dense)) if dense else bytearray(REGISTERS)
     for sketch in sketches:
+        if not is_dense(sketch):
+            _merge_sparse(registers, bytearray(sketch))
+    return bytes(registers)
+
+
+def _dense_union(sketches: list[bytes | bytearray]) -> bytes:
+    """One long subtraction compares all the registers at once."""
+    highest = int.from_bytes(unpack(sketches[0]))
+    for sketch in sketches[1:]:
         other = int.from_bytes(unpack(sketch))
         not_lower = ((other | _HIGH_BITS) - highest) & _HIGH_BITS
         highest ^= (highest ^ other) & (not_lower - (not_lower >> 7))
@@ -251,7 +260,13 @@ def union(sketches: list[bytes | bytearray]) -> bytes:
 
 
 def as_updates(registers: bytes) -> list[int]:
-    return [match.start() << 6 | match[0][0] for match in _NOT_ZERO.finditer(registers)]
+    updates: list[int] = []
+    in_use = registers.translate(_IN_USE)
+    index = in_use.find(1)
+    while index >= 0:
+        updates.append(index << 6 | registers[index])
+        index = in_use.find(1, index + 1)
+    return updates
 
 
 def estimate(registers: bytes) -> int:
