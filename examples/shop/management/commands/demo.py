@@ -1,0 +1,36 @@
+import secrets
+
+from django.contrib.auth import get_user_model
+from django.core.management import BaseCommand, call_command
+from shop.models import Product
+
+
+class Command(BaseCommand):
+    help = "Sets up the shop with sample data and a new admin password, and serves it."
+
+    def add_arguments(self, parser):
+        parser.add_argument("--port", type=int, default=8000)
+        parser.add_argument("--no-serve", action="store_true", help="Only set it up.")
+
+    def handle(self, *, port, no_serve, **options):
+        call_command("migrate", verbosity=0)
+        if not Product.objects.exists():
+            call_command("loaddata", "coffees", verbosity=0)
+
+        password = secrets.token_urlsafe(12)
+        admin, _ = get_user_model().objects.get_or_create(
+            username="admin", defaults={"is_staff": True, "is_superuser": True}
+        )
+        admin.set_password(password)
+        admin.save()
+
+        address = f"127.0.0.1:{port}"
+        self.stdout.write(
+            f"Shop:      http://{address}/\n"
+            f"Admin:     http://{address}/admin/\n"
+            f"Username:  admin\n"
+            f"Password:  {password}\n\n"
+        )
+        self.stdout.flush()
+        if not no_serve:
+            call_command("runserver", address, use_reloader=False)

@@ -1,0 +1,43 @@
+from django.conf import settings
+from django.core.cache import cache
+from django.db import models, transaction
+from django.db.models.signals import post_delete, post_save
+from django.dispatch import receiver
+from django.urls import reverse
+
+
+class Product(models.Model):
+    slug = models.SlugField(unique=True)
+    name = models.CharField(max_length=40)
+    origin = models.CharField(max_length=40)
+    notes = models.CharField(max_length=100)
+    colour = models.CharField(max_length=7, help_text="Of the bag, such as #c8553d.")
+    price = models.DecimalField(max_digits=6, decimal_places=2)
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self):
+        return self.name
+
+    def get_absolute_url(self):
+        return reverse("product", args=[self.slug])
+
+
+@receiver([post_save, post_delete], sender=Product)
+def forget_cached_products(**kwargs):
+    transaction.on_commit(lambda: cache.invalidate_tags("products"))
+
+
+class Order(models.Model):
+    customer = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="orders")
+    cart_id = models.UUIDField(unique=True)
+    summary = models.TextField()
+    total = models.DecimalField(max_digits=10, decimal_places=2)
+    placed = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["-placed"]
+
+    def __str__(self):
+        return f"Order {self.pk}"

@@ -1,0 +1,20 @@
+from django.contrib import admin
+from django.contrib.auth.views import LogoutView
+from django.contrib.staticfiles.urls import staticfiles_urlpatterns
+from django.urls import path
+
+from shop import views
+
+urlpatterns = [
+    path("", views.catalogue, name="catalogue"),
+    path("coffee/<slug:slug>/", views.product, name="product"),
+    path("cart/", views.cart, name="cart"),
+    path("cart/add/<slug:slug>/", views.add_to_cart, name="add-to-cart"),
+    path("cart/remove/<slug:slug>/", views.remove_from_cart, name="remove-from-cart"),
+    path("checkout/", views.checkout, name="checkout"),
+    path("orders/", views.orders, name="orders"),
+    path("login/", views.login, name="login"),
+    path("logout/", LogoutView.as_view(), name="logout"),
+    path("admin/", admin.site.urls),
+    *staticfiles_urlpatterns(),
+]

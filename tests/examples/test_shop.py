@@ -1,0 +1,128 @@
+"""The example shop, as `make demo` and gunicorn serve it."""
+
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from http.cookiejar import CookieJar
+from pathlib import Path
+from typing import NamedTuple
+from urllib.error import HTTPError, URLError
+from urllib.parse import urlencode
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
+
+import pytest
+
+from support.projects import Project
+from support.servers import free_port, wait_until
+
+ROOT = Path(__file__).parents[2]
+NAME_THE_WORKER = """
+def post_worker_init(worker):
+    application = worker.wsgi
+
+    def named(environ, start_response):
+        header = "Worker", str(worker.pid)
+        return application(environ, lambda code, headers: start_response(code, [*headers, header]))
+
+    worker.wsgi = named
+"""
+
+
+class Page(NamedTuple):
+    status: int
+    text: str
+    worker: str | None
+
+
+class Visitor:
+    def __init__(self, port):
+        self.port = port
+        self.cookies = CookieJar()
+        self.opener = build_opener(ProxyHandler({}), HTTPCookieProcessor(self.cookies))
+        wait_until(self._is_served, timeout=90)
+
+    def _is_served(self):
+        with suppress(URLError):
+            return self.get("/login/")
+
+    def get(self, path, data=None):
+        try:
+            response = self.opener.open(f"http://127.0.0.1:{self.port}{path}", data, timeout=60)
+        except HTTPError as error:
+            response = error
+        with response:
+            return Page(response.status, response.read().decode(), response.headers["Worker"])
+
+    def post(self, path, **fields):
+        token = next(cookie.value for cookie in self.cookies if cookie.name == "csrftoken")
+        return self.get(path, urlencode({"csrfmiddlewaretoken": token, **fields}).encode())
+
+
+@pytest.fixture
+def shop(tmp_path):
+    project = Project(tmp_path)
+    project.environment |= {
+        "DJANGO_SETTINGS_MODULE": "shop.settings",
+        "PYTHONPATH": f"{ROOT}:{ROOT / 'examples'}",
+        "SHOP_DIR": str(tmp_path),
+    }
+    yield project
+    project.close(tmp_path)
+
+
+def test_the_demo_serves_a_shop_to_the_login_that_it_prints(shop):
+    port = free_port()
+    demo = shop.spawn(ROOT / "manage.py", "demo", "--port", port, stdout=subprocess.PIPE)
+    password = next(line for line in demo.stdout if line.startswith("Password:")).split()[1]
+    visitor = Visitor(port)
+
+    assert "Daybreak" in visitor.get("/").text
+    assert "Viewed 1 time." in visitor.get("/coffee/ember/").text
+    assert "Viewed 2 times." in visitor.get("/coffee/ember/").text
+    assert visitor.get("/coffee/tea/").status == 404
+    for slug in "ember", "ember", "fern":
+        visitor.post(f"/cart/add/{slug}/")
+    assert "Log in to pay $28.00" in visitor.post("/cart/remove/fern/").text
+    assert "Pay $28.00" in visitor.post("/login/", username="admin", password=password).text
+    assert "Ember (2)" in visitor.post("/checkout/").text
+    assert "It is empty" in visitor.get("/cart/").text
+    assert "Ember (2)" in visitor.get("/admin/shop/order/").text
+
+    assert [visitor.post("/login/").status for _ in range(5)] == [200, 200, 200, 200, 429]
+
+
+def test_four_workers_share_one_cache_and_one_lock(shop):
+    password = shop.run(ROOT / "manage.py", "demo", "--no-serve").split()[-1]
+    port = free_port()
+    shop.write("hooks.py", NAME_THE_WORKER)
+    shop.spawn("-m", "gunicorn", "-c", "hooks.py", "-w", 4, "-b", f"127.0.0.1:{port}", "shop.wsgi")
+    visitor = Visitor(port)
+    visitor.post("/login/", username="admin", password=password)
+    visitor.post("/cart/add/ember/")
+
+    def at_once(request, path):
+        with ThreadPoolExecutor(8) as pool:
+            return list(pool.map(request, [path] * 8))
+
+    def from_every_worker(request, path):
+        pages = []
+
+        def all_have_answered():
+            pages.extend(at_once(request, path))
+            return len({page.worker for page in pages}) == 4
+
+        wait_until(all_have_answered, timeout=90)
+        return pages
+
+    holder = shop.worker()
+    holder("lock = cache.lock('checkout:1')\nlock.acquire()")
+    assert {page.status for page in from_every_worker(visitor.post, "/checkout/")} == {409}
+    holder("lock.release()")
+    assert {page.status for page in at_once(visitor.post, "/checkout/")} <= {200, 409}
+    assert visitor.get("/orders/").text.count("Ember (1)") == 1
+
+    first = visitor.get("/").text
+    assert re.search(r"Rendered at [\d:]+\.\d{6}", first)
+    assert {page.text for page in from_every_worker(visitor.get, "/")} == {first}
+    assert shop.starts() == 1
