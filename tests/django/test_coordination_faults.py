@@ -19,7 +19,10 @@ from support.servers import wait_until
 
 @pytest.fixture(params=["kvserver", "redis"])
 def server(request, start_server, use_cache):
-    server = start_server("--appendonly", "yes", "--save", "", kind=request.param)
+    # Under everysec, Redis replies before it writes whenever an fsync is under way.
+    fsync = "always" if request.param == "redis" else "everysec"
+    flags = "--appendonly", "yes", "--appendfsync", fsync, "--save", ""
+    server = start_server(*flags, kind=request.param)
     use_cache(server.url, OPTIONS={"IGNORE_OUTAGES": True})
     return server
 
