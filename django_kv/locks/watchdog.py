@@ -77,7 +77,7 @@ class Watchdog:
                 self._leases.pop(token, None)
         for token, orphan in self._orphans.copy().items():
             if not self._release(orphan):
-                del self._orphans[token]
+                self._orphans.pop(token, None)
 
     def _renew(self, lease: Lease) -> bool:
         """Renew the lease if that is due. Return whether to go on watching it."""

@@ -141,7 +141,8 @@ def test_keys_expire_and_refusals_store_nothing(algorithm, kv_client):
     limiter.peek("a")
     limiter.hit("b", cost=2)
     limiter.hit("c" * 5000)
-    [key] = [key for keys in kv_client.run(on_every_primary("KEYS", "*")).values() for key in keys]
+    replies = kv_client.run(on_every_primary("KEYS", "*:limit:*")).values()
+    [key] = [key for keys in replies for key in keys]
     assert len(key) < 100
     assert 0 < kv_client.run(Command("PTTL", key)) <= 120_001
 

@@ -17,6 +17,7 @@ from django_kv.locks import (
     force_release,
     scan_locks,
 )
+from django_kv.locks.watchdog import watchdog
 from django_kv.transport import Command, on_every_primary
 from support.servers import wait_until
 
@@ -46,6 +47,13 @@ def held_locks():
         cursor, more = scan_locks(cursor)
         locks += more
     return locks
+
+
+@pytest.fixture(autouse=True)
+def no_late_releases():
+    """They would leave a wake-up key on the shared server, in the middle of a later test."""
+    yield
+    watchdog()._orphans.clear()
 
 
 @pytest.fixture

@@ -66,7 +66,7 @@ def test_life_cycle(kv_client, settings, ttl):
     assert not session.exists(key)
     assert dict(reopened(session)) == {"a": [1]}
     session.flush()
-    assert not any(kv_client.run(on_every_primary("DBSIZE")).values())
+    assert not any(kv_client.run(on_every_primary("KEYS", "*session*")).values())
 
 
 async def test_life_cycle_async():
