@@ -79,6 +79,8 @@ class Client:
 
         self.parser = RequestParser()
         self.output = BytesWriter()
+        self.withheld = 0
+        """Bytes that wait elsewhere to be sent to it, as during a replica's full sync."""
         self.muted = False
         """CLIENT REPLY OFF. Pushes still go out."""
         self.replies_to_skip = 0
@@ -173,6 +175,13 @@ class Client:
     def output_size(self) -> int:
         """Bytes not yet handed to the kernel."""
         return 0
+
+    def output_limit(self) -> int:
+        """The `output_size` that closes it at once, or 0."""
+        return 0
+
+    def enforce_output_limit(self) -> None:
+        """Close it if its output is over a limit."""
 
     def resume(self) -> None:
         self.suspended = self.closing

@@ -148,7 +148,10 @@ class Connection(Client):
         self.connections.invalidated.append(self)
 
     def output_size(self) -> int:
-        return len(self.output) + self._unsent_bytes
+        return len(self.output) + self._unsent_bytes + self.withheld
+
+    def output_limit(self) -> int:
+        return OUTPUT_LIMITS.value[self._output_class()].hard
 
     def flush(self) -> None:
         output = self.output
@@ -190,11 +193,13 @@ class Connection(Client):
             self._stalled = False
             self.resume()
 
-    def enforce_output_limit(self) -> None:
+    def _output_class(self) -> str:
         # What is pushed cannot be held back, so a client that gets pushes needs a limit.
         pushed_to = self.states & (SUBSCRIBED | MONITORING)
-        kind = "replica" if self.states & REPLICA else "pubsub" if pushed_to else "normal"
-        limit = OUTPUT_LIMITS.value[kind]
+        return "replica" if self.states & REPLICA else "pubsub" if pushed_to else "normal"
+
+    def enforce_output_limit(self) -> None:
+        limit = OUTPUT_LIMITS.value[self._output_class()]
         size = self.output_size()
         now = self.engine.keyspace.now
         if not 0 < limit.soft <= size:
