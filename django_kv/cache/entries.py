@@ -87,11 +87,15 @@ class Entries:
     ) -> Operation[Any]:
         if ttl == 0:
             return self.delete_many(list(items))
-        encode, jitter = self.encode, self._jitter
-        writes = [
-            _set(key, encode(value), self.jittered(ttl) if jitter else ttl)
-            for key, value in items.items()
-        ]
+        encode = self.encode
+        writes: list[Command[Any]]
+        if ttl is None or self._jitter:
+            writes = [_set(key, encode(value), self.jittered(ttl)) for key, value in items.items()]
+        else:
+            expiry = b"%d" % ttl
+            writes = [
+                Write("SET", key, encode(value), "PX", expiry) for key, value in items.items()
+            ]
         if writes and (names := tag_names(tags)):
             return self.tags.write(writes, list(items), names, ttl)
         return Batch(writes)

@@ -23,6 +23,7 @@ from django_kv.transport.sentinel import SentinelRouter
 
 T = TypeVar("T")
 
+ERRORS = frozenset({ReplyError, Refusal})
 ROUTERS: dict[str, Any] = {
     "embedded": EmbeddedRouter,
     "server": PrimaryRouter,
@@ -196,17 +197,19 @@ class Client:
         replies = yield from self._router.deliver(batch)
         if self._forced_local and not batch.replica:
             self._forced_local.wrote()
+        if not ERRORS.isdisjoint(map(type, replies)):
+            _raise_errors(batch, replies)
         for index, command in enumerate(batch.commands):
-            reply = replies[index]
-            if isinstance(reply, ReplyError):
-                if isinstance(reply, Refusal):
-                    partly = not all(isinstance(each, Refusal) for each in replies)
-                    raise (OutcomeUnknown if partly else Unavailable)(str(reply))
-                if batch.raise_errors:
-                    raise reply
-            elif command.decode:
-                replies[index] = command.decode(reply)
+            if command.decode and not isinstance(replies[index], ReplyError):
+                replies[index] = command.decode(replies[index])
         return replies
+
+
+def _raise_errors(batch: Batch, replies: list[Any]) -> None:
+    if refusals := [reply for reply in replies if isinstance(reply, Refusal)]:
+        raise (Unavailable if len(refusals) == len(replies) else OutcomeUnknown)(str(refusals[0]))
+    if batch.raise_errors:
+        raise next(reply for reply in replies if isinstance(reply, ReplyError))
 
 
 def _local_cache(config: Config, router: Router) -> LocalCache | None:
