@@ -12,7 +12,7 @@ INT64_MIN: Final = -(2**63)
 
 _MINUS: Final = 45
 _ZERO: Final = 48
-_HEX_FLOAT: Final = re.compile(rb"[-+]?0x([0-9a-f]+\.?[0-9a-f]*|\.[0-9a-f]+)(p[-+]?\d+)?", re.I)
+_HEX_FLOAT: Final = re.compile(rb"[-+]?0x(?>[0-9a-f]+\.?[0-9a-f]*|\.[0-9a-f]+)(p[-+]?\d+)?", re.I)
 _WRITTEN_ZERO: Final = re.compile(rb"[-+]?(0x)?[0.]*([ep].*)?", re.I)
 
 # INCRBYFLOAT works in C's long double. These are the range and digits of its 128-bit form.

@@ -130,3 +130,7 @@ def test_encodings(both, size):
         ZADD few 1 {"x" * 65}
         OBJECT ENCODING few
     """)
+
+
+def test_a_long_score_that_is_nearly_hexadecimal_is_refused_at_once(both):
+    both("ZADD", "z", b"0x" + b"a" * 500_000 + b"z", "member")
