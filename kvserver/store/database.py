@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Final, TypeVar
 from kvserver.resp.errors import WRONG_TYPE, CommandError
 from kvserver.store.feed import CREATED, DELETED, EXPIRED, FIELDS_EXPIRED, MISSED, SILENT, Event
 from kvserver.store.table import ROW_MEMORY, Table
-from kvserver.store.usage import NEW_KEY_FREQUENCY, count_use, pack_frequency
+from kvserver.store.usage import count_use
 from kvserver.values.base import Value, bytes_memory
 from kvserver.values.strings import EditableString, string_contents
 
@@ -109,10 +109,12 @@ class Database:
 
     def set_afresh(self, key: bytes, value: bytes | Value, deadline: int) -> None:
         """Like `set`, but what replaces a key is a new key, with no history of use."""
-        slot = self.table.index.find(key)
-        if slot >= 0:
-            self._remove(slot, True)
+        # It keeps its slot all the same, or a scan in progress would miss it.
+        replaces = self._find(key, False, True) is not None
         self.set(key, value, deadline)
+        if replaces:
+            self.set_usage(key, self.keyspace.new_usage())
+            self.notify(key, CREATED)
 
     def set_usage(self, key: bytes, usage: int) -> None:
         self.table.usage[self.table.index.slots[key]] = usage
@@ -222,12 +224,9 @@ class Database:
             table.usage[slot] = count_use(table.usage[slot], now) if keyspace.counting_uses else now
 
     def _append(self, key: bytes, value: bytes | Value) -> int:
-        keyspace = self.keyspace
-        now = keyspace.now
-        usage = pack_frequency(NEW_KEY_FREQUENCY, now) if keyspace.counting_uses else now
-        slot = self.table.append(key, value, usage)
+        slot = self.table.append(key, value, self.keyspace.new_usage())
         self._account(ROW_MEMORY + bytes_memory(key))
-        keyspace.eviction.classify(self.table, slot)
+        self.keyspace.eviction.classify(self.table, slot)
         return slot
 
     def _remove(self, slot: int, discard: bool) -> bytes | Value:

@@ -13,7 +13,7 @@ from kvserver.config.settings import Choice, Integer, Size, Words
 from kvserver.resp.text import to_bytes
 from kvserver.store.feed import EVICTED
 from kvserver.store.table import NEVER, SlotSet, Table
-from kvserver.store.usage import NEW_KEY_FREQUENCY, frequency_of, pack_frequency
+from kvserver.store.usage import frequency_of
 from kvserver.values.glob import Glob
 
 if TYPE_CHECKING:
@@ -99,11 +99,10 @@ class Eviction:
     def _restart(self, was_counting_uses: bool) -> None:
         keyspace = self.keyspace
         counting = keyspace.counting_uses = self._order == "lfu"
-        fresh = pack_frequency(NEW_KEY_FREQUENCY, keyspace.now) if counting else keyspace.now
         self._pool.clear()
         for db in keyspace.databases:
             if counting != was_counting_uses:
-                db.table.usage = vec[i64]([fresh] * db.table.size)
+                db.table.usage = vec[i64]([keyspace.new_usage()] * db.table.size)
             self.prepare(db.table)
 
     def _may_evict(self, table: Table, slot: int) -> bool:

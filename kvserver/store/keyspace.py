@@ -10,6 +10,7 @@ from kvserver.store.disposal import Disposal
 from kvserver.store.eviction import Eviction
 from kvserver.store.feed import Feed
 from kvserver.store.table import Table
+from kvserver.store.usage import NEW_KEY_FREQUENCY, pack_frequency
 
 DATABASES: Final = Integer("databases", 16, "How many databases.", IMMUTABLE, low=1, high=2**16)
 
@@ -61,6 +62,10 @@ class Keyspace:
     def set_clock(self, seconds: float) -> None:
         self.precise_now = seconds
         self.now = int(seconds * 1000)
+
+    def new_usage(self) -> int:
+        """That of a key with no history of use."""
+        return pack_frequency(NEW_KEY_FREQUENCY, self.now) if self.counting_uses else self.now
 
     def has_passed(self, deadline: int) -> bool:
         """Whether a command that sets this deadline should delete instead."""

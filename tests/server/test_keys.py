@@ -1,5 +1,7 @@
 import random
 
+import pytest
+
 from support.servers import NO_PERSISTENCE, wait_until
 
 
@@ -141,3 +143,14 @@ def test_a_pattern_that_would_backtrack_for_ever_is_answered(kv):
     kv("SET", "a" * 10_000, 1)
     assert kv("KEYS", "a*" * 500 + "b") == []
     assert kv("KEYS", "*?" * 500 + "a") == [b"a" * 10_000]
+
+
+@pytest.mark.parametrize("replace", [("RENAME", "new", "live"), ("COPY", "new", "live", "REPLACE")])
+def test_scan_misses_no_key_that_is_replaced_meanwhile(kv, replace):
+    kv.pipeline(("SET", key, "v") for key in ["live", *range(50)])
+    cursor, seen = kv("SCAN", 0, "COUNT", 5)
+    while cursor != b"0":
+        kv.pipeline([("SET", "new", "v"), replace])
+        cursor, keys = kv("SCAN", cursor, "COUNT", 5)
+        seen += keys
+    assert b"live" in seen
