@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 from kvserver.engine.client import Client
@@ -32,11 +32,18 @@ class Wait:
         self.microseconds = 0
 
 
+class _Queue:
+    def __init__(self) -> None:
+        self.clients: OrderedDict[Client, None] = OrderedDict()
+        self.minding_deletion = 0
+        """How many of them wait for any change at all."""
+
+
 class Blocking:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.clients: set[Client] = set()
-        self.queues: dict[tuple[int, bytes], OrderedDict[Client, None]] = {}
+        self.queues: dict[tuple[int, bytes], _Queue] = {}
         self.ready: dict[tuple[int, bytes], None] = {}
 
     def on_keys(
@@ -61,7 +68,9 @@ class Blocking:
             wait.kind = kind
             wait.args = args
             for key in wait.keys:
-                self.queues.setdefault((wait.db, key), OrderedDict())[client] = None
+                queue = self.queues.setdefault((wait.db, key), _Queue())
+                queue.clients[client] = None
+                queue.minding_deletion += kind is None
         return BLOCKED
 
     def until_released(
@@ -94,8 +103,9 @@ class Blocking:
             wait.timer.cancel()
         for key in wait.keys:
             queue = self.queues[wait.db, key]
-            del queue[client]
-            if not queue:
+            del queue.clients[client]
+            queue.minding_deletion -= wait.kind is None
+            if not queue.clients:
                 del self.queues[wait.db, key]
 
     def key_ready(self, db: int, key: bytes) -> None:
@@ -112,9 +122,20 @@ class Blocking:
         while self.ready:
             places, self.ready = self.ready, {}
             for db, key in places:
-                waiting: Iterable[Client] = self.queues.get((db, key), ())
-                for client in list(waiting):
+                queue = self.queues.get((db, key))
+                if queue is not None:
+                    self._serve_queue(queue, db, key)
+
+    def _serve_queue(self, queue: _Queue, db: int, key: bytes) -> None:
+        """Once the first few have taken all there is, the rest of a long queue costs nothing."""
+        database = self.engine.keyspace.databases[db]
+        while (queue.minding_deletion or database.peek(key) is not None) and queue.clients:
+            first = next(iter(queue.clients))
+            self._offer(first, key)
+            if first in queue.clients:
+                for client in list(queue.clients)[1:]:
                     self._offer(client, key)
+                return
 
     def _offer(self, client: Client, key: bytes) -> None:
         wait = client.wait
