@@ -109,8 +109,8 @@ def _rename(db: Database, key: bytes, new_key: bytes, replace: bool) -> bool:
     if key == new_key or not (db.lookup(new_key) is None or replace):
         return False
     _transfer(db, key, db, new_key)
-    db.changed(key, RENAME_FROM, count=0)
-    db.changed(new_key, RENAME_TO)
+    db.changed(key, RENAME_FROM)
+    db.changed(new_key, RENAME_TO, count=0)
     return True
 
 
@@ -131,8 +131,8 @@ def move(client: Client, args: list[bytes]) -> Reply:
     if db.lookup(key) is None or new_db.lookup(key) is not None:
         return 0
     _transfer(db, key, new_db, key)
-    db.changed(key, MOVE_FROM, count=0)
-    new_db.changed(key, MOVE_TO)
+    db.changed(key, MOVE_FROM)
+    new_db.changed(key, MOVE_TO, count=0)
     return 1
 
 

@@ -167,8 +167,8 @@ def _move(client: Client, args: list[bytes], from_left: bool, to_left: bool) -> 
     destination = db.ensure(args[2], List)
     element = source.pop(from_left)
     destination.push(element, to_left)
-    db.changed(args[2], LPUSH if to_left else RPUSH, 0)
-    db.changed(args[1], LPOP if from_left else RPOP)
+    db.changed(args[2], LPUSH if to_left else RPUSH)
+    db.changed(args[1], LPOP if from_left else RPOP, count=0)
     return element
 
 

@@ -113,7 +113,8 @@ def caching(client: Client, args: list[bytes]) -> Reply:
         raise CommandError(
             f"ERR CLIENT CACHING {choice} is only valid when tracking is enabled in {mode} mode."
         )
-    options.caching_commands = 2  # this one and the next
+    # This command and the next, or the transaction that it is part of.
+    options.caching_commands = 2 if client.transaction is None else 1
     return OK
 
 

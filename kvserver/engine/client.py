@@ -79,6 +79,8 @@ class Client:
 
         self.parser = RequestParser()
         self.output = BytesWriter()
+        self.pushed = 0
+        """Bytes of pushes since it last had no output waiting."""
         self.withheld = 0
         """Bytes that wait elsewhere to be sent to it, as during a replica's full sync."""
         self.muted = False
@@ -121,13 +123,16 @@ class Client:
             self.replies_to_skip -= 1
         elif not self.muted:
             self._write(reply)
+        options = self.tracking
+        if options is not None and options.caching_commands and self.transaction is None:
+            options.caching_commands -= 1
         self.stop_running()
 
     def stop_running(self) -> None:
         self.running = False
         if self.deferred_pushes:
             for push in self.deferred_pushes:
-                self._write(push)
+                self.push(push)
             self.deferred_pushes.clear()
 
     def push(self, message: Reply) -> None:
@@ -135,7 +140,9 @@ class Client:
         if self.running:
             self.deferred_pushes.append(message)
         else:
+            before = len(self.output)
             self._write(message)
+            self.pushed += len(self.output) - before
 
     def send_bytes(self, data: bytes) -> None:
         self.output.write(data)

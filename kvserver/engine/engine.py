@@ -113,14 +113,14 @@ class Engine:
 
     def dispatch(self, client: Client, args: list[bytes]) -> None:
         """Run a connection's request and answer it."""
-        reply = self.execute(client, args)
-        if reply is BLOCKED:
-            client.stop_running()
-        else:
-            client.reply(reply)
-        options = client.tracking
-        if options is not None and options.caching_commands and client.transaction is None:
-            options.caching_commands -= 1
+        try:
+            reply = self.execute(client, args)
+            if reply is BLOCKED:
+                client.stop_running()
+            else:
+                client.reply(reply)
+        except Exception:
+            self._abandon(client)
 
     def execute(self, client: Client, args: list[bytes]) -> Reply:
         """Look a request up, admit it and call it. An error is returned, not raised."""
@@ -216,12 +216,12 @@ class Engine:
     def make_room(self) -> bool:
         """Evict if memory is full. False if it stays full with nothing left to evict."""
         keyspace = self.keyspace
-        if self.current is not None or keyspace.is_replica or self.gates.loading.closed:
+        if self.current is not None or not keyspace.may_remove_keys or self.gates.loading.closed:
             return True
         if keyspace.used_memory > keyspace.eviction.limit:
-            self.out_of_memory = keyspace.paused or not keyspace.eviction.run(
-                time() + _EVICTION_SECONDS
-            )
+            started = time()
+            self.out_of_memory = not keyspace.eviction.run(started + _EVICTION_SECONDS)
+            self.latency.add_since("eviction-cycle", started)
         return not self.out_of_memory
 
     def shut_down(self, save: bool | None = None, force: bool = False) -> None:
@@ -231,6 +231,16 @@ class Engine:
         # Nothing may change the data after the last save.
         self.pause.begin("stopped", True)
         self.stopped.set()
+
+    def _abandon(self, client: Client) -> None:
+        """After a bug outside any handler. Half of a reply may be written, so the client must go."""
+        log.exception("Closing client %s after an internal error", client.address)
+        client.close()
+        # Unless we were called from within a slow script, no command is running any more.
+        if not self.gates.busy.closed:
+            self.current = None
+            self.out_of_memory = False
+            self.effects.commit()
 
     def _commit_effects(self, client: Client) -> None:
         effects = self.effects

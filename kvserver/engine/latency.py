@@ -29,6 +29,9 @@ class LatencyMonitor:
     def add_command(self, command: Command, milliseconds: int) -> None:
         self.add("fast-command" if command.flags & FAST else "command", milliseconds)
 
+    def add_since(self, event: str, started: float) -> None:
+        self.add(event, int((time() - started) * 1000))
+
     def add(self, event: str, milliseconds: int) -> None:
         if not 0 < THRESHOLD.value <= milliseconds:
             return

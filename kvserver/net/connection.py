@@ -31,6 +31,8 @@ _REQUESTS_PER_TURN: Final = 4096
 _OUTPUT_PER_TURN: Final = 1024 * 1024
 # A client with no output limit is not closed for reading slowly. Its requests wait instead.
 _UNREAD_OUTPUT: Final = 32 * 1024 * 1024
+_UNREAD_OUTPUT_BEFORE_AUTH: Final = 64 * 1024
+_SMALL_OUTPUT: Final = 4096
 _WOULD_BLOCK: Final = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
@@ -67,7 +69,7 @@ class Connection(Client):
         engine = self.engine
         parser = self.parser
         for _ in range(_REQUESTS_PER_TURN):
-            if self.suspended or (self._unsent_bytes > _UNREAD_OUTPUT and self._stall()):
+            if self.suspended or (self._unsent_bytes and self._stall()):
                 return
             if len(self.output) > _OUTPUT_PER_TURN and parser.unparsed:
                 break
@@ -113,6 +115,7 @@ class Connection(Client):
             self.close()
         if self.closing:
             return False
+        self.active_at = self.engine.keyspace.now
         stats = self.engine.stats
         stats.reads += 1
         stats.input_bytes += len(data)
@@ -132,7 +135,14 @@ class Connection(Client):
         return held > QUERY_BUFFER_LIMIT.value
 
     def _stall(self) -> bool:
-        self._stalled = self.kind == "normal" and not OUTPUT_LIMITS.value["normal"].hard
+        if self.states & UNAUTHENTICATED:
+            self._stalled = self._unsent_bytes > _UNREAD_OUTPUT_BEFORE_AUTH
+        else:
+            self._stalled = (
+                self._unsent_bytes > _UNREAD_OUTPUT
+                and self.kind == "normal"
+                and not OUTPUT_LIMITS.value["normal"].hard
+            )
         return self._stalled
 
     # Output
@@ -165,12 +175,21 @@ class Connection(Client):
         output.truncate(0)
         sent = 0 if self._unsent_bytes or not data else self._transmit(data)
         if sent < len(data) and not self.closed:
-            self._unsent.append(memoryview(data)[sent:])
-            self._unsent_bytes += len(data) - sent
-            self._writer.start(self.on_writable)
-            self.enforce_output_limit()
-        elif self.closing and not self._unsent_bytes:
-            self.close()
+            self._keep_unsent(memoryview(data)[sent:])
+        elif not self._unsent_bytes:
+            self.pushed = 0
+            if self.closing:
+                self.close()
+
+    def _keep_unsent(self, data: memoryview) -> None:
+        unsent = self._unsent
+        self._unsent_bytes += len(data)
+        # A view outweighs a short message many times. TLS needs the first to stay as it is.
+        if len(unsent) > 1 and len(unsent[-1]) + len(data) <= _SMALL_OUTPUT:
+            data = memoryview(b"".join([unsent.pop(), data]))
+        unsent.append(data)
+        self._writer.start(self.on_writable)
+        self.enforce_output_limit()
 
     def on_writable(self) -> None:
         unsent = self._unsent
@@ -189,8 +208,7 @@ class Connection(Client):
         if not unsent:
             self._writer.stop()
             self.schedule_flush()
-        if self._stalled and self._unsent_bytes <= _UNREAD_OUTPUT:
-            self._stalled = False
+        if self._stalled and not self._stall():
             self.resume()
 
     def _output_class(self) -> str:
@@ -199,8 +217,12 @@ class Connection(Client):
         return "replica" if self.states & REPLICA else "pubsub" if pushed_to else "normal"
 
     def enforce_output_limit(self) -> None:
-        limit = OUTPUT_LIMITS.value[self._output_class()]
+        kind = self._output_class()
+        limit = OUTPUT_LIMITS.value[kind]
         size = self.output_size()
+        if kind == "normal" and not (limit.hard or limit.soft):
+            # Its replies stop when its requests wait, but invalidations keep coming.
+            limit, size = OUTPUT_LIMITS.value["pubsub"], min(size, self.pushed)
         now = self.engine.keyspace.now
         if not 0 < limit.soft <= size:
             self._over_soft_limit_since = 0

@@ -20,6 +20,7 @@ _CR: Final = 13
 _ZERO: Final = 48
 _INCOMPLETE: Final = -2
 _ARGUMENT_OVERHEAD: Final = 48
+_SMALL_CHUNK: Final = 16 * 1024
 _HTTP: Final = re.compile(
     rb"(?i:post|host:)\s|(GET|HEAD|PUT|PATCH|DELETE|OPTIONS|CONNECT|TRACE|COPY|MOVE) \S+ HTTP/\d"
 )
@@ -69,9 +70,12 @@ class RequestParser:
     def feed(self, data: bytes) -> None:
         if self.unparsed == 0:
             self._start_on(data)
-        else:
-            self._chunks.append(data)
-            self._chunk_bytes += len(data)
+            return
+        self._chunk_bytes += len(data)
+        # What is left of a large read can take a whole page, however few bytes it holds.
+        if self._chunks and len(self._chunks[-1]) + len(data) <= _SMALL_CHUNK:
+            data = self._chunks.pop() + data
+        self._chunks.append(data)
 
     def next_request(self) -> list[bytes] | None:
         """The next request, never empty, or None until more is fed. Raises ProtocolError."""

@@ -122,3 +122,12 @@ def test_memory_is_given_back_whatever_removes_a_key(start_server):
     kv("DEL", "deleted", "replaced", "text")
     kv.pipeline([("SWAPDB", 0, 1), ("FLUSHDB",)])
     wait_until(lambda: used_memory(kv) == empty)
+
+
+def test_a_pause_delays_a_write_that_needs_room(limited):
+    kv = limited("allkeys-lru")
+    fill(kv, "k", 1000)
+    kv.pipeline(
+        [("MULTI",), ("SET", "large", VALUE * 1500), ("CLIENT", "PAUSE", 200, "WRITE"), ("EXEC",)]
+    )
+    assert kv("SET", "k", "v") == b"OK"

@@ -2,12 +2,13 @@ import os
 import socket
 import stat
 import subprocess
+import time
 from contextlib import suppress
 
 import psutil
 import pytest
 
-from support.servers import NO_PERSISTENCE, wait_until
+from support.servers import NO_PERSISTENCE, Server, wait_until
 from support.wire import Wire, encode
 
 MEGABYTE = b"x" * 2**20
@@ -190,3 +191,62 @@ def test_requests_that_arrive_in_one_turn_run_in_order_of_arrival(start_server):
         wire.send("INCR", "n")
     process.resume()
     assert [wire.read() for wire in wires] == [1, 2, 3, 4, 5]
+
+
+def test_a_slow_upload_is_not_idleness(start_server):
+    kv = start_server(*NO_PERSISTENCE, "--timeout", 1).connect()
+    for byte in encode("SET", "k", "v" * 30):
+        kv.socket.sendall(bytes([byte]))
+        time.sleep(0.05)
+    assert kv.read() == b"OK"
+
+
+def test_a_stranger_who_does_not_read_holds_little_memory(start_server):
+    server = start_server(*NO_PERSISTENCE, "--requirepass", "secret")
+    stranger = server.connect()
+    before = resident_memory(server)
+    with pytest.raises(ConnectionError):
+        for _ in range(2000):
+            stranger.socket.sendall((b"x" * 120 + b" " + b"y" * 120 + b"\n") * 400)
+    assert resident_memory(server) < before + 15 * 2**20
+
+
+def test_a_trickled_value_takes_little_more_than_its_size(start_server):
+    server = start_server(*NO_PERSISTENCE)
+    kv, slow = server.connect(), server.connect()
+    slow.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    slow.socket.sendall(b"*2\r\n$4\r\nECHO\r\n$9000000\r\n")
+    before = resident_memory(server)
+    for _ in range(3000):
+        slow.socket.sendall(b"ab")
+        kv("PING")
+    assert resident_memory(server) < before + 4 * 2**20
+
+
+FAULTY_COMMANDS = """
+from kvserver.cli import main
+from kvserver.engine.command import Family
+
+declare = Family("server")
+declare("inhandler", 1, "", summary="")(lambda client, args: 1 / 0)
+declare("inreply", 1, "", summary="")(lambda client, args: object())
+declare("inkeys", 1, "readonly", summary="", find_keys=lambda args: 1 / 0)(lambda client, args: 1)
+main()
+"""
+
+
+def test_a_bug_harms_only_the_client_that_meets_it(tmp_path):
+    server = Server("kvserver", tmp_path / "data")
+    server.command[1:3] = ["-c", FAULTY_COMMANDS]
+    with server:
+        kv = server.connect()
+        assert kv("INHANDLER").startswith("ERR internal error in 'inhandler'")
+        for command in ["INREPLY", "INKEYS"]:
+            victim = server.connect(3)
+            victim("CLIENT", "TRACKING", "ON")
+            with pytest.raises(ConnectionError):
+                victim(command)
+        assert server.log.count("Traceback") == 3
+        assert kv("SET", "k", "v") == b"OK"
+        server.kill()
+        assert server.start().connect()("GET", "k") == b"v"

@@ -101,3 +101,43 @@ def test_an_invalidation_arrives_before_the_writer_is_answered(start_server, tmp
             writer.pipeline([("PING",), ("INCR", "k")])
             assert select.select([reader.socket], [], [], 0)[0]
             assert reader.read() == [b"invalidate", [b"k"]]
+
+
+def test_caching_outlasts_a_pause(reader, kv):
+    reader("CLIENT", "TRACKING", "ON", "OPTIN")
+    reader("CLIENT", "CACHING", "YES")
+    kv("CLIENT", "PAUSE", 200)
+    reader("GET", "k")
+    kv("SET", "k", 1)
+    assert invalidations(reader) == [[b"k"]]
+
+
+def test_caching_ends_with_its_transaction(reader, kv):
+    reader("CLIENT", "TRACKING", "ON", "OPTOUT")
+    reader.pipeline(
+        [("MULTI",), ("CLIENT", "CACHING", "NO"), ("GET", "a"), ("EXEC",), ("GET", "b")]
+    )
+    kv("MSET", "a", 1, "b", 1)
+    assert invalidations(reader) == [[b"b"]]
+
+
+@pytest.mark.parametrize("move", [("RENAME", "a", "b"), ("MOVE", "a", 1), ("RPOPLPUSH", "a", "b")])
+def test_noloop_hides_both_ends_of_a_move(reader, move):
+    reader("CLIENT", "TRACKING", "ON", "NOLOOP")
+    reader.pipeline([("RPUSH", "a", 1), ("EXISTS", "a", "b"), move])
+    assert invalidations(reader) == []
+
+
+def test_only_unread_invalidations_close_a_tracking_client(start_server):
+    server = start_server(*NO_PERSISTENCE, "--client-output-buffer-limit", "pubsub", "1mb", 0, 0)
+    kv, deaf, reader = server.connect(), server.connect(3), server.connect(3)
+    reader("CLIENT", "TRACKING", "ON")
+    deaf("CLIENT", "TRACKING", "ON", "BCAST")
+    key = b"k" * 100_000
+    for _ in range(300):
+        reader("GET", key)
+        kv("INCR", key)
+        assert reader.read() == [b"invalidate", [key]]
+    assert kv.info("stats")["client_output_buffer_limit_disconnections"] == "1"
+    kv("SET", "large", bytes(2**24))
+    assert len(reader("GET", "large")) == 2**24
