@@ -3,6 +3,7 @@
 from typing import Final
 
 from kvserver.commands.expiry import invalid_expire_time, meets_condition
+from kvserver.commands.fields import expire_named
 from kvserver.commands.hashes import HDEL, command
 from kvserver.engine.client import Client
 from kvserver.engine.keyspec import one_key
@@ -87,6 +88,7 @@ def _expire(client: Client, args: list[bytes], name: str, since: int, unit: int)
     )
     if fields is not None:
         fields.ever_timed = True
+        expire_named(db, key, fields, names)
     passed = db.keyspace.has_passed(deadline)
     answers: list[int] = []
     changed: list[bytes] = []
@@ -115,9 +117,12 @@ def _expire(client: Client, args: list[bytes], name: str, since: int, unit: int)
 )
 def hpersist(client: Client, args: list[bytes]) -> Reply:
     fields = client.db.lookup_as(args[1], Hash)
+    names = _field_names(args, 2)
+    if fields is not None:
+        expire_named(client.db, args[1], fields, names)
     answers: list[int] = []
-    for field in _field_names(args, 2):
-        deadline = _deadline_of(fields, field)
+    for field in names:
+        deadline = _deadline_of(client, fields, field)
         if fields is not None and deadline > 0:
             fields.set_deadline(field, 0)
         answers.append(min(deadline, _CHANGED))
@@ -160,11 +165,11 @@ def hpexpiretime(client: Client, args: list[bytes]) -> Reply:
 
 def _report(client: Client, args: list[bytes], since: int, unit: int) -> list[int]:
     fields = client.db.read_as(args[1], Hash)
-    deadlines = [_deadline_of(fields, field) for field in _field_names(args, 2)]
+    deadlines = [_deadline_of(client, fields, field) for field in _field_names(args, 2)]
     return [each if each < 0 else (max(each - since, 0) + unit - 1) // unit for each in deadlines]
 
 
-def _deadline_of(fields: Hash | None, field: bytes) -> int:
-    if fields is None or fields.get(field) is None:
+def _deadline_of(client: Client, fields: Hash | None, field: bytes) -> int:
+    if fields is None or fields.get_live(field, client.db.keyspace.horizon) is None:
         return _NO_FIELD
     return fields.deadline(field) or _NO_DEADLINE

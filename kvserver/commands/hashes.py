@@ -1,6 +1,7 @@
 from typing import Final
 
 from kvserver.commands.elements import PICKS_DIFFERENCE, parse_picks, random_slots
+from kvserver.commands.fields import ensure_hash, expire_named, read_whole_hash
 from kvserver.commands.scanning import ScanOptions, to_cursor
 from kvserver.engine.client import Client
 from kvserver.engine.command import Family
@@ -51,6 +52,8 @@ def _set_fields(client: Client, args: list[bytes], name: str) -> int:
         db.set(key, fields)
         added = fields.length()
     else:
+        if fields.due:
+            expire_named(db, key, fields, args[2::2])
         for index in range(2, len(args), 2):
             added += fields.set(args[index], args[index + 1])
     db.changed(key, HSET, len(args) // 2 - 1)
@@ -62,7 +65,7 @@ def _set_fields(client: Client, args: list[bytes], name: str) -> int:
     syntax="key field value", summary="Store a field if the hash lacks it.",
 )
 def hsetnx(client: Client, args: list[bytes]) -> Reply:
-    fields = client.db.ensure(args[1], Hash)
+    fields = ensure_hash(client.db, args[1], args[2])
     if fields.get(args[2]) is not None:
         return 0
     fields.set(args[2], args[3])
@@ -78,6 +81,8 @@ def hdel(client: Client, args: list[bytes]) -> Reply:
     fields = client.db.lookup_as(args[1], Hash)
     removed = 0
     if fields is not None:
+        if fields.due:
+            expire_named(client.db, args[1], fields, args[2:])
         for index in range(2, len(args)):
             removed += fields.remove(args[index])
     if removed:
@@ -91,7 +96,7 @@ def hdel(client: Client, args: list[bytes]) -> Reply:
 )
 def hincrby(client: Client, args: list[bytes]) -> Reply:
     total = to_int(args[3])
-    fields = client.db.ensure(args[1], Hash)
+    fields = ensure_hash(client.db, args[1], args[2])
     current = fields.get(args[2])
     if current is not None:
         total = add_ints(to_int(current, "ERR hash value is not an integer"), total)
@@ -110,7 +115,7 @@ def hincrbyfloat(client: Client, args: list[bytes]) -> Reply:
     increment = to_long_double(args[3])
     if increment.is_infinite():
         raise CommandError("ERR value is NaN or Infinity")
-    fields = client.db.ensure(key, Hash)
+    fields = ensure_hash(client.db, key, name)
     current = fields.get(name)
     total = add_long_doubles(
         to_long_double(b"0" if current is None else current, "ERR hash value is not a float"),
@@ -126,11 +131,11 @@ def hincrbyfloat(client: Client, args: list[bytes]) -> Reply:
 
 def _read_field(client: Client, args: list[bytes]) -> bytes | None:
     fields = client.db.read_as(args[1], Hash)
-    return None if fields is None else fields.get(args[2])
+    return None if fields is None else fields.get_live(args[2], client.db.keyspace.horizon)
 
 
 def _read_items(client: Client, key: bytes) -> list[bytes]:
-    fields = client.db.read_as(key, Hash)
+    fields = read_whole_hash(client.db, key)
     return [] if fields is None else fields.items()
 
 
@@ -147,7 +152,8 @@ def hget(client: Client, args: list[bytes]) -> Reply:
 )
 def hmget(client: Client, args: list[bytes]) -> Reply:
     fields = client.db.read_as(args[1], Hash)
-    return [None if fields is None else fields.get(name) for name in args[2:]]
+    horizon = client.db.keyspace.horizon
+    return [None if fields is None else fields.get_live(name, horizon) for name in args[2:]]
 
 
 @command(
@@ -172,7 +178,8 @@ def hstrlen(client: Client, args: list[bytes]) -> Reply:
 )
 def hlen(client: Client, args: list[bytes]) -> Reply:
     fields = client.db.read_as(args[1], Hash)
-    return 0 if fields is None else fields.length()
+    horizon = client.db.keyspace.horizon
+    return 0 if fields is None else fields.length() - fields.count_overdue(horizon)
 
 
 @command(
@@ -206,7 +213,7 @@ def hvals(client: Client, args: list[bytes]) -> Reply:
 )
 def hrandfield(client: Client, args: list[bytes]) -> Reply:
     count, with_values = (1, False) if len(args) == 2 else parse_picks(args, b"WITHVALUES")
-    fields = client.db.read_as(args[1], Hash)
+    fields = read_whole_hash(client.db, args[1])
     if fields is None:
         return None if len(args) == 2 else []
     if len(args) == 2:
@@ -232,9 +239,10 @@ def hscan(client: Client, args: list[bytes]) -> Reply:
         return [b"0", []]
     options = ScanOptions(Arguments(args, 3), b"NOVALUES")
     cursor, items = fields.scan(cursor, options.count)
+    horizon = client.db.keyspace.horizon
     found: list[bytes] = []
     for index in range(0, len(items), 2):
-        if options.matches(items[index]):
+        if options.matches(items[index]) and not fields.is_overdue(items[index], horizon):
             found.append(items[index])
             if not options.no_values:
                 found.append(items[index + 1])

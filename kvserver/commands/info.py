@@ -82,6 +82,7 @@ def _server(engine: Engine) -> Fields:
 def _clients(engine: Engine) -> Fields:
     clients = engine.clients.values()
     waits = [each.wait for each in engine.blocking.clients if each.wait is not None]
+    queues = engine.blocking.queues.values()
     return {
         "connected_clients": sum(each.kind != "replica" for each in clients),
         "cluster_connections": 0,
@@ -95,9 +96,7 @@ def _clients(engine: Engine) -> Fields:
         "clients_in_timeout_table": sum(wait.timer is not None for wait in waits),
         "total_watched_keys": len(engine.transactions.watchers),
         "total_blocking_keys": len(engine.blocking.queues),
-        "total_blocking_keys_on_nokey": len(
-            {(wait.db, key) for wait in waits if wait.kind is None for key in wait.keys}
-        ),
+        "total_blocking_keys_on_nokey": sum(queue.minding_deletion > 0 for queue in queues),
     }
 
 

@@ -1,6 +1,7 @@
 from typing import Final
 
 from kvserver.commands.elements import limited, to_loose_float
+from kvserver.commands.fields import expire_named
 from kvserver.engine.client import LIMITED, Client
 from kvserver.engine.command import COMMANDS, Family
 from kvserver.engine.keyspec import one_key, unknown_keys
@@ -42,10 +43,15 @@ class _Pattern:
     def look_up(self, db: Database, element: bytes) -> bytes | None:
         if not self.has_star:
             return element if self.is_element else None
-        value = db.read(self.prefix + element + self.suffix)
-        if self.field:
-            return value.get(self.field) if isinstance(value, Hash) else None
-        return as_bytes(value) if isinstance(value, bytes | EditableString) else None
+        key = self.prefix + element + self.suffix
+        value = db.read(key)
+        if not self.field:
+            return as_bytes(value) if isinstance(value, bytes | EditableString) else None
+        if not isinstance(value, Hash):
+            return None
+        if value.due and db.keyspace.may_remove_keys:
+            expire_named(db, key, value, [self.field])  # as the result may be stored
+        return value.get_live(self.field, db.keyspace.horizon)
 
 
 class _Sort:

@@ -233,7 +233,7 @@ class Engine:
         self.stopped.set()
 
     def _abandon(self, client: Client) -> None:
-        """After a bug outside any handler. Half of a reply may be written, so the client must go."""
+        """After a bug outside any handler. Half of a reply may be written, so the client goes."""
         log.exception("Closing client %s after an internal error", client.address)
         client.close()
         # Unless we were called from within a slow script, no command is running any more.

@@ -1,7 +1,8 @@
 """A numbered database, as handlers see it.
 
-A handler looks a key up, changes it, and then calls `changed` once. Expired keys and fields are
-gone by the time it looks.
+A handler looks a key up, changes it, and then calls `changed` once. An expired key is gone by
+the time it looks, and so is a hash with no live field. Any other hash may still hold expired
+fields, since removing them all could take long: see `kvserver.commands.fields`.
 """
 
 from __future__ import annotations
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 V = TypeVar("V", bound=Value)
 
 KEEP_DEADLINE: Final = -1
+
+_FIELDS_PER_LOOK_UP: Final = 16
 
 
 class Database:
@@ -85,7 +88,7 @@ class Database:
 
     def is_expired(self, slot: int) -> bool:
         deadline = self.table.deadlines[slot]
-        return 0 < deadline < self.keyspace.now and not self.keyspace.replaying
+        return 0 < deadline < self.keyspace.horizon
 
     # Changing
 
@@ -171,13 +174,25 @@ class Database:
         self._announce(key, event)
 
     def expire_fields(self, key: bytes, value: Value, limit: int) -> None:
-        fields = value.expire_fields(self.keyspace.now, limit)
-        if fields:
-            self.keyspace.expired_fields += len(fields)
-            self.keyspace.feed.replicate(self.index, [b"HDEL", key, *fields])
+        """Remove up to `limit` expired fields, or the key if it has no other kind."""
+        keyspace = self.keyspace
+        overdue = value.count_overdue(keyspace.now)
+        if limit < overdue == value.length():
+            keyspace.expired_fields += overdue
+            self._remove(self.table.index.slots[key], True)
+            keyspace.feed.replicate(self.index, [b"DEL", key])
             self._announce(key, FIELDS_EXPIRED)
+            self.notify(key, DELETED)
+        elif overdue:
+            self.fields_expired(key, value.expire_fields(keyspace.now, limit))
         else:
             self._settle(key)
+
+    def fields_expired(self, key: bytes, names: list[bytes]) -> None:
+        """Announce that these fields were just removed."""
+        self.keyspace.expired_fields += len(names)
+        self.keyspace.feed.replicate(self.index, [b"HDEL", key, *names])
+        self._announce(key, FIELDS_EXPIRED)
 
     # Internals
 
@@ -205,14 +220,10 @@ class Database:
         if touch:
             self._touch(slot)
         value = self.table.values[slot]
-        if isinstance(value, Value) and 0 < value.due <= keyspace.now:
+        if isinstance(value, Value) and 0 < value.due < keyspace.now:
             if may_remove:
-                self.expire_fields(key, value, value.length())
-            else:
-                # The primary decides what goes. Until it does, readers get a copy without them.
-                value = value.copy()
-                value.expire_fields(keyspace.now, value.length())
-            if value.is_gone():
+                self.expire_fields(key, value, _FIELDS_PER_LOOK_UP)
+            if value.count_overdue(keyspace.now) == value.length():
                 return None
         return value
 

@@ -52,6 +52,11 @@ class Keyspace:
         """Whether expiry and eviction may change the data set now."""
         return not (self.is_replica or self.paused or self.replaying)
 
+    @property
+    def horizon(self) -> int:
+        """Deadlines before this have passed."""
+        return 0 if self.replaying else self.now
+
     def reset_stats(self) -> None:
         self.hits = self.misses = self.expired_keys = self.expired_fields = 0
         self.eviction.evicted_keys = self.disposal.freed = 0

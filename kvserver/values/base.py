@@ -50,6 +50,10 @@ class Value:
         """Free about `count` elements of a value that is no longer in use. True if more remain."""
         return False
 
+    def count_overdue(self, now: int) -> int:
+        """How many fields are still here though their deadline has passed."""
+        return 0
+
     def expire_fields(self, now: int, limit: int) -> list[bytes]:
         """Remove and return up to `limit` fields whose deadline has passed, and update `due`."""
         return []

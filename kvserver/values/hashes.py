@@ -246,12 +246,21 @@ class Hash(Value):
             deadlines.add(name, float(deadline))
         self._update_due(deadlines)
 
+    def is_overdue(self, name: bytes, now: int) -> bool:
+        return 0 < self.due < now and 0 < self.deadline(name) < now
+
+    def get_live(self, name: bytes, now: int) -> bytes | None:
+        return None if self.is_overdue(name, now) else self.get(name)
+
+    def count_overdue(self, now: int) -> int:
+        deadlines = self._deadlines
+        return 0 if deadlines is None else deadlines.ranking.count_below_score(float(now), False)
+
     def expire_fields(self, now: int, limit: int) -> list[bytes]:
         deadlines = self._deadlines
         if deadlines is None:
             return []
-        count = min(deadlines.ranking.count_below_score(float(now), False), limit)
-        names = deadlines.pop_ranks(0, count).members
+        names = deadlines.pop_ranks(0, min(self.count_overdue(now), limit)).members
         for name in names:
             self._remove_field(name)
         self._update_due(deadlines)

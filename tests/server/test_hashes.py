@@ -1,3 +1,5 @@
+import pytest
+
 from support.oracle import shape
 from support.servers import wait_until
 
@@ -106,6 +108,65 @@ def test_fields_expire_though_nobody_reads_them(kv):
     kv("HSET", "h", *(part for name in names for part in (name, "v")))
     kv("HPEXPIRE", "h", 20, "FIELDS", len(names), *names)
     wait_until(lambda: kv("DBSIZE") == 0)
+
+
+def start_with_expired_fields(start_server, live):
+    """The hash `h` has 5000 expired fields, which only commands can remove."""
+    server = start_server("--enable-debug-command", "local")
+    kv = server.connect()
+    kv("DEBUG", "SET-ACTIVE-EXPIRE", 0)
+    kv("HSET", "h", *(part for name in [*range(5000), *live] for part in (name, 7)))
+    kv("HPEXPIRE", "h", 1, "FIELDS", 5000, *range(5000))
+    kv("DEBUG", "SLEEP", 0.01)
+    return server, kv
+
+
+@pytest.mark.parametrize("paused", [False, True])
+def test_reads_pass_over_expired_fields_without_removing_them_all(start_server, paused):
+    _, kv = start_with_expired_fields(start_server, ["live"])
+    kv("RPUSH", "keys", "h")
+    if paused:  # like a replica, it may then remove nothing
+        kv("CLIENT", "PAUSE", 60_000, "WRITE")
+    assert kv("HMGET", "h", 999, "live") == [None, b"7"]
+    assert kv.pipeline([("HLEN", "h"), ("HEXISTS", "h", 999), ("EXISTS", "h")]) == [1, 0, 1]
+    assert kv("HTTL", "h", "FIELDS", 2, 999, "live") == [-2, -1]
+    assert kv("HSCAN", "h", 0, "COUNT", 9999) == [b"0", [b"live", b"7"]]
+    assert kv("SORT_RO", "keys", "ALPHA", "GET", "*->999", "GET", "*->live") == [None, b"7"]
+    assert int(kv.info("stats")["expired_subkeys"]) < 200
+    assert kv("HRANDFIELD", "h", 5) == kv("HKEYS", "h") == [b"live"]
+    assert kv.info("stats")["expired_subkeys"] == ("0" if paused else "5000")
+
+
+def test_writes_to_expired_fields_come_back_from_the_aof(start_server):
+    server, kv = start_with_expired_fields(start_server, ["live"])
+    kv("RPUSH", "keys", "h")
+    for write, reply in [
+        (("HSET", "h", 990, "x"), 1),
+        (("HSETNX", "h", 991, "x"), 1),
+        (("HINCRBY", "h", 992, 1), 1),
+        (("HINCRBYFLOAT", "h", 993, 0.5), b"0.5"),
+        (("HDEL", "h", 994), 0),
+        (("HEXPIRE", "h", 1000, "FIELDS", 1, 995), [-2]),
+        (("HPERSIST", "h", "FIELDS", 2, 996, "live"), [-2, -1]),
+        (("SORT", "keys", "ALPHA", "GET", "*->997", "STORE", "sorted"), 1),
+    ]:
+        assert kv(*write) == reply
+    server.kill()
+    kv = server.start().connect(3)
+    written = {b"990": b"x", b"991": b"x", b"992": b"1", b"993": b"0.5"}
+    assert kv("HGETALL", "h") == {b"live": b"7", **written}
+    assert kv("LRANGE", "sorted", 0, -1) == [b""]
+
+
+def test_a_hash_of_expired_fields_goes_whole(start_server):
+    server, kv = start_with_expired_fields(start_server, [])
+    kv("CONFIG", "SET", "notify-keyspace-events", "Khg")
+    listener = server.connect()
+    listener("SUBSCRIBE", "__keyspace@0__:h")
+    assert kv("SETNX", "h", "text") == 1
+    assert [listener.read()[2] for _ in range(2)] == [b"hexpired", b"del"]
+    server.kill()
+    assert server.start().connect()("GET", "h") == b"text"
 
 
 def test_field_deadlines_come_back_from_the_aof_unchanged(start_server):

@@ -206,8 +206,7 @@ def test_a_stranger_who_does_not_read_holds_little_memory(start_server):
     stranger = server.connect()
     before = resident_memory(server)
     with pytest.raises(ConnectionError):
-        for _ in range(2000):
-            stranger.socket.sendall((b"x" * 120 + b" " + b"y" * 120 + b"\n") * 400)
+        stranger.socket.sendall((b"x" * 120 + b" " + b"y" * 120 + b"\n") * 300_000)
     assert resident_memory(server) < before + 15 * 2**20
 
 
