@@ -29,7 +29,7 @@ REWRITE_MIN_SIZE = Size(
 )
 
 _BASE_AUX = {b"aof-base": b"1"}
-_LONGEST_RETRY_SECONDS = 300
+_LONGEST_RETRY_SECONDS = 60
 
 
 class Aof:
@@ -45,10 +45,16 @@ class Aof:
         self._snapshots = snapshots
         self._manifest = Manifest()
         self._closed_size = 0
+        self._failed_fsyncs_at_cut_over = 0
 
     @property
     def size(self) -> int:
         return self._closed_size + self.appender.size
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the files can be trusted to hold every write that has been flushed."""
+        return self.is_current and not self.appender.refusal
 
     @property
     def fsynced(self) -> int:
@@ -93,6 +99,7 @@ class Aof:
     def rewrite(self) -> bool:
         """Have a child write a new base, while a new increment takes the writes."""
         self.rewrites.begin()
+        self._failed_fsyncs_at_cut_over = self.appender.failed_fsyncs
         try:
             increments = self._cut_over()
             rewritten = Manifest(self._manifest.next_base(), increments)
@@ -105,16 +112,13 @@ class Aof:
 
     def tick(self) -> None:
         self.appender.tick()
-        if self.appender.fsync_error:
-            # The kernel may have dropped what it failed to sync.
-            self.rewrites.scheduled = True
         if self._snapshots.may_fork and not self.appender.unwritten and self._is_due():
             self.rewrite()
 
     def _is_due(self) -> bool:
         if not self.rewrites.may_retry:
             return False
-        if self.rewrites.scheduled or (self.enabled and not self.is_current):
+        if self.rewrites.scheduled or (self.enabled and not self.is_complete):
             return True
         threshold = max(REWRITE_MIN_SIZE.value, self.base_size * (1 + REWRITE_GROWTH.value / 100))
         return self.enabled and REWRITE_GROWTH.value > 0 and self.size > threshold
@@ -184,6 +188,8 @@ class Aof:
         self.rewrites.end(problem)
         if not problem:
             self.is_current = self.enabled
+            if self.appender.failed_fsyncs == self._failed_fsyncs_at_cut_over:
+                self.appender.forget_fsync_error()
             self.appender.announce_fsync()
         elif not self.is_current:
             self.appender.stop()

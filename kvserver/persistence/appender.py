@@ -47,6 +47,8 @@ class Appender:
         self.fsyncs_pending = 0
         self.delayed_fsyncs = 0
         self.fsync_error = ""
+        """Lasts until a rewrite: the kernel may have dropped the pages that it failed to sync."""
+        self.failed_fsyncs = 0
         self._write_error = ""
         self._engine = engine
         self._sink = engine.effects.aof
@@ -103,7 +105,7 @@ class Appender:
     def tick(self) -> None:
         if not (self._sink.active and self.retry()) or time.monotonic() < self._fsync_due:
             return
-        if self.fsync_error or (FSYNC.value != "no" and self._may_fsync()):
+        if FSYNC.value != "no" and self._may_fsync():
             self._fsync_due = time.monotonic() + _FSYNC_SECONDS
             self.delayed_fsyncs += bool(self.fsyncs_pending)
             self.fsync_in_background()
@@ -111,6 +113,12 @@ class Appender:
     def fsync_in_background(self) -> None:
         if self._sink.active and self.fsynced < self._written and not self.fsyncs_pending:
             self._submit_fsync(self._descriptor)
+
+    def forget_fsync_error(self) -> None:
+        if self.fsync_error:
+            log.warning("The AOF is whole again")
+            self.fsync_error = ""
+            self._on_health_change()
 
     def announce_fsync(self) -> None:
         for listener in self.on_fsync:
@@ -146,9 +154,9 @@ class Appender:
         with suppress(OSError):
             os.ftruncate(self._descriptor, self.size)
         self.unwritten = data
-        if error.strerror != self._write_error:
-            log.warning("Cannot write to the AOF, so writes are refused: %s", error.strerror)
-            self._write_error = error.strerror or repr(error)
+        if _reason(error) != self._write_error:
+            self._write_error = _reason(error)
+            log.warning("Cannot write to the AOF, so writes are refused: %s", self._write_error)
             self._on_health_change()
 
     def _withdraw_acknowledgements(self) -> None:
@@ -173,6 +181,8 @@ class Appender:
             files.in_background(lambda: os.close(descriptor))
 
     def _submit_fsync(self, descriptor: int) -> None:
+        if self.fsync_error:
+            return
         offset = self._written
         self.fsyncs_pending += 1
         files.in_background(
@@ -185,14 +195,16 @@ class Appender:
             return
         if error is None:
             self._note_fsync(offset)
-        else:
-            log.warning("Cannot fsync the AOF, so writes are refused: %s", error)
-        self.fsync_error = "" if error is None else str(error)
+            return
+        self.failed_fsyncs += 1
+        self.fsync_error = _reason(error)
+        log.warning("Cannot fsync the AOF, so writes are refused until it is rewritten: %s", error)
         self._on_health_change()
 
     def _note_fsync(self, offset: int) -> None:
-        self.fsynced = max(self.fsynced, offset)
-        self.announce_fsync()
+        if not self.fsync_error:
+            self.fsynced = max(self.fsynced, offset)
+            self.announce_fsync()
 
 
 def open_increment(path: Path, new: bool) -> int:
@@ -202,6 +214,10 @@ def open_increment(path: Path, new: bool) -> int:
     with suppress(PermissionError):  # Redis may have made it, as another user
         os.fchmod(descriptor, files.OWNER_ONLY)
     return descriptor
+
+
+def _reason(error: BaseException) -> str:
+    return error.strerror if isinstance(error, OSError) and error.strerror else repr(error)
 
 
 def _withdraw(client: Client, error: CommandError) -> None:

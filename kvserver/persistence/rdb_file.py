@@ -21,6 +21,9 @@ from kvserver.values.base import Value
 
 CHECKSUM: Final = Flag("rdbchecksum", True, "End snapshots with a checksum.", IMMUTABLE)
 
+# An aux field: when the snapshot began, in Unix ms.
+SAVED_AT: Final = b"kvserver-time"
+
 NOT_GIVEN: Final = -1
 _STEP_BYTES: Final = 4 * 1024 * 1024
 
@@ -78,6 +81,7 @@ class RdbSaver:
             b"ctime": b"%d" % (self._keyspace.now // 1000),
             b"used-mem": b"%d" % self._keyspace.used_memory,
             b"kvserver-ver": __version__.encode(),
+            SAVED_AT: b"%d" % self._keyspace.now,
         }
         for name, value in (usual | aux).items():
             writer.byte(rdb.AUX)

@@ -8,8 +8,10 @@ from kvserver.persistence import files
 from kvserver.persistence.aof import APPEND_ONLY, Aof
 from kvserver.persistence.loading import Loading
 from kvserver.persistence.manifest import AOF_NAME, Manifest, aof_directory, manifest_path
-from kvserver.persistence.rdb_file import RdbLoader
+from kvserver.persistence.rdb_file import SAVED_AT, RdbLoader
+from kvserver.persistence.snapshots import Aux
 from kvserver.rdb.format import RdbError
+from kvserver.resp.numbers import parse_int
 from kvserver.store.keyspace import Keyspace
 
 # An aux field, on a snapshot that holds nothing that the AOF beside it lacks.
@@ -26,19 +28,32 @@ def recover(loading: Loading, aof: Aof, dump: Path) -> None:
         _load_dump(loading, dump)
         return
     manifest = _find_aof()
-    if not manifest.is_blank():
-        paths = [part.path for part in manifest.parts]
-        last_write = max(path.stat().st_mtime for path in paths)
-        with loading.of(paths):
-            loading.replay_aof(paths)
-        _keep_if_newer(dump, last_write)
-        aof.resume(manifest)
-    elif _load_dump(loading, dump):
+    if manifest.is_blank():
+        _start_aof(loading, aof, dump, _load_dump(loading, dump))
+        return
+    last_write = max(part.path.stat().st_mtime for part in manifest.parts)
+    aux = _aux_if_uncovered(dump, last_write)
+    if aux and _went_on_without_aof(aux, last_write):
+        has_data = _load_dump(loading, dump)
+        kept = aof_directory().rename(_unloaded(aof_directory()))
+        log.warning("The AOF fell behind %s, which was loaded instead. It is now %s", dump, kept)
+        _start_aof(loading, aof, dump, has_data)
+        return
+    paths = [part.path for part in manifest.parts]
+    with loading.of(paths):
+        loading.replay_aof(paths)
+    if aux is not None:
+        _keep(dump)
+    aof.resume(manifest)
+
+
+def _start_aof(loading: Loading, aof: Aof, dump: Path, has_data: bool) -> None:
+    if has_data:
         log.info("Creating the AOF from %s", dump)
         with loading.refusing_clients():
             aof.create(loading.take_turns)
     else:
-        aof.resume(manifest)
+        aof.resume(Manifest.read())
 
 
 def _load_dump(loading: Loading, dump: Path) -> bool:
@@ -66,12 +81,15 @@ def _find_aof() -> Manifest:
     return manifest
 
 
-def _keep_if_newer(dump: Path, last_write: float) -> None:
+def _went_on_without_aof(aux: Aux, last_write: float) -> bool:
+    """Only kvserver's snapshots tell: one of Redis's never says whether an AOF covers it."""
+    # Unlike the file's times, the one inside is not changed by chown or cp.
+    return (parse_int(aux.get(SAVED_AT, b"")) or 0) / 1000 > last_write
+
+
+def _keep(dump: Path) -> None:
     """The AOF wins, as in Redis. But the next save must not destroy data that it never saw."""
-    # A file that is moved here keeps its mtime, but not its ctime.
-    if not dump.exists() or dump.stat().st_ctime <= last_write or _is_covered_by_aof(dump):
-        return
-    kept = dump.with_name(f"unloaded-{int(dump.stat().st_mtime)}-{dump.name}")
+    kept = _unloaded(dump)
     if not kept.exists():
         try:
             os.link(dump, kept)
@@ -80,11 +98,19 @@ def _keep_if_newer(dump: Path, last_write: float) -> None:
     log.warning("%s is newer than the AOF, which was loaded instead. It is kept as %s", dump, kept)
 
 
-def _is_covered_by_aof(dump: Path) -> bool:
+def _unloaded(path: Path) -> Path:
+    return path.with_name(f"unloaded-{path.stat().st_mtime_ns // 10**6}-{path.name}")
+
+
+def _aux_if_uncovered(dump: Path, last_write: float) -> Aux | None:
+    """The snapshot's aux fields, if it may hold something that the AOF lacks."""
+    # A file that is moved here keeps its mtime, but not its ctime.
+    if not dump.exists() or dump.stat().st_ctime <= last_write:
+        return None
     with dump.open("rb") as file:
         loader = RdbLoader(file, Keyspace(), keep_expired=False)
         try:
             loader.step(_RECORDS_FOR_AUX)
         except RdbError:
-            return False
-    return COVERED_BY_AOF in loader.aux
+            return {}
+    return None if COVERED_BY_AOF in loader.aux else loader.aux

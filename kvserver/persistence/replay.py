@@ -1,11 +1,13 @@
 """Runs the commands of one AOF file again."""
 
+import os
 import re
 from typing import BinaryIO, Final
 
+from kvserver.config.log import log
 from kvserver.engine.client import Client
 from kvserver.engine.engine import Engine
-from kvserver.resp.errors import CommandError, ProtocolError
+from kvserver.resp.errors import SYNTAX, CommandError, ProtocolError
 from kvserver.resp.numbers import INT64_MAX
 from kvserver.resp.parser import RequestParser
 
@@ -14,6 +16,10 @@ _COMMAND: Final = 42  # *
 _ANNOTATION: Final = 35  # #
 _NOT_SEEN: Final = -1
 _COMMAND_START: Final = re.compile(rb"(?<=\r\n)\*\d+\r\n\$\d+\r\n[A-Za-z]")
+# No data set explains these errors, so the record is at fault. Any other can come from a write
+# that was kept out of the log, as a script may do.
+_DAMAGE: Final = ("ERR unknown", "ERR wrong number of arguments", SYNTAX, "ERR DUMP payload")
+_NO_SUCH_DATABASE: Final = "ERR DB index is out of range"
 
 
 class ReplayError(Exception):
@@ -30,6 +36,9 @@ class Replay:
         self._file = file
         self._start = start
         self._read_until = start
+        self._end = _end_of_data(file, start)
+        self._failures = 0
+        self._first_failure = ""
         self._marker = _NOT_SEEN
         self._client = Client(engine)
         self._client.privileged = True
@@ -38,9 +47,10 @@ class Replay:
 
     def step(self) -> bool:
         """False at the end of the file."""
-        chunk = self._file.read(_CHUNK)
+        chunk = self._file.read(min(_CHUNK, self._end - self._read_until))
         if not chunk:
             self._check_torn_record()
+            self._report_failures()
             return False
         self._parser.feed(chunk)
         self._read_until += len(chunk)
@@ -74,19 +84,51 @@ class Replay:
         client = self._client
         in_transaction = client.transaction is not None
         reply = self._engine.execute(client, args)
-        if in_transaction and isinstance(reply, list):
-            reply = next((each for each in reply if isinstance(each, CommandError)), None)
-        # Redis before 7 logged whole scripts, even those that failed after their writes.
-        if isinstance(reply, CommandError) and not args[0].lower().startswith(b"eval"):
-            raise ReplayError(f"a command fails: {reply.message}")
+        if isinstance(reply, CommandError):
+            # Redis before 7 logged whole scripts, even those that failed after their writes.
+            if not args[0].lower().startswith(b"eval"):
+                self._note_failure(reply.message)
+        elif in_transaction and isinstance(reply, list):
+            for each in reply:
+                if isinstance(each, CommandError):
+                    self._note_failure(each.message)
+
+    def _note_failure(self, message: str) -> None:
+        if message == _NO_SUCH_DATABASE:
+            count = len(self._engine.keyspace.databases)
+            raise ReplayError(f"it uses a higher database, but `databases` is {count}")
+        if message.startswith(_DAMAGE):
+            raise ReplayError(f"a command fails: {message}")
+        self._failures += 1
+        self._first_failure = self._first_failure or f"at offset {self.offset}: {message}"
+
+    def _report_failures(self) -> None:
+        if self._failures:
+            log.warning(
+                "Passed over %d commands that fail in %s, the first %s",
+                self._failures,
+                self._file.name,
+                self._first_failure,
+            )
 
     def _check_torn_record(self) -> None:
         """A damaged length looks like a torn record, but then whole commands follow it."""
         self._file.seek(self.offset)
-        rest = self._file.read()
+        rest = self._file.read(self._end - self.offset)
         last = max((match.start() for match in _COMMAND_START.finditer(rest)), default=0)
         if last and _is_one_command(rest[last:]):
             raise ReplayError("a length reaches past the commands that follow it")
+
+
+def _end_of_data(file: BinaryIO, start: int) -> int:
+    """A power cut can leave zeros where the last writes should be. No record ends in one."""
+    end = file.seek(0, os.SEEK_END)
+    while end > start:
+        position = file.seek(max(end - _CHUNK, start))
+        end = position + len(file.read(end - position).rstrip(b"\0"))
+        if end > position:
+            break
+    return end
 
 
 def _parser() -> RequestParser:

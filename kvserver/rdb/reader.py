@@ -1,5 +1,6 @@
 """Reads the format's lengths, numbers and strings. It trusts no length that it is told."""
 
+from collections.abc import Callable
 from typing import BinaryIO, Final
 
 import lzf
@@ -25,6 +26,8 @@ _LZF_MAX_LENGTH: Final = 2**31 - 2
 class Reader:
     def __init__(self, data: bytes, file: BinaryIO | None = None, file_size: int = 0) -> None:
         """Reads `data`, and then `file_size` bytes of `file`."""
+        self.after_read: Callable[[], None] | None = None
+        """Called after each read of the file, even in the middle of a huge value."""
         self._data = data
         self._position = 0
         self._file = file
@@ -122,5 +125,7 @@ class Reader:
             self._passed += self._position
             self._data = self._data[self._position :] + more
             self._position = 0
+            if self.after_read is not None:
+                self.after_read()
         if self._position + count > len(self._data):
             raise RdbError("the data ends too early")

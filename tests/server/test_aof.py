@@ -8,6 +8,7 @@ import pytest
 
 from support.servers import NO_PERSISTENCE, wait_until
 from support.stored import (
+    AN_HOUR,
     DEBUGGABLE,
     LIBRARY,
     check_with_redis,
@@ -20,7 +21,6 @@ from support.wire import encode
 from support.workload import data_set
 
 AOF_ONLY = ("--save", "", "--appendonly", "yes")
-AN_HOUR = 3600 * 10**6
 FIRST = encode("SET", "a", 1)
 SECOND = encode("SET", "b", "0123456789")
 MANIFEST = "appendonly.aof.manifest"
@@ -83,6 +83,17 @@ def test_a_key_that_has_expired_since_is_replayed_as_it_was(start_server):
     wire = server.start().connect()
     wait_until(lambda: wire("KEYS", "*") == [b"rescued"])
     assert "cmdstat_incr" not in wire.info("commandstats")
+
+
+def test_a_command_that_depends_on_an_unlogged_write_does_not_stop_the_start(start_server):
+    server = start_server()
+    unlogged = "redis.set_repl(redis.REPL_NONE) redis.call('MSET', 'a', 1, 'b', 1)"
+    transaction = [("MULTI",), ("RENAME", "b", "d"), ("SET", "kept", 1), ("EXEC",)]
+    run_all(server.connect(), [("EVAL", unlogged, 0), ("RENAME", "a", "c"), *transaction])
+    server.kill()
+    assert server.start().connect()("KEYS", "*") == [b"kept"]
+    assert "Passed over 2 commands" in server.log
+    assert f"at offset {len(encode('SELECT', 0))}: ERR no such key" in server.log
 
 
 def test_it_is_rewritten_as_it_grows(start_server):
@@ -167,8 +178,10 @@ def test_the_single_file_of_an_older_redis_moves_in(start_server, tmp_path):
         encode("MULTI") + SECOND,
         encode("MULTI") + SECOND + encode("EXEC")[:-3],
         encode("SET", "b", SECOND * 2)[:-10],
+        bytes(300_000),
+        SECOND[:-6] + bytes(4096),
     ],
-    ids=["first byte", "last byte", "no EXEC", "torn EXEC", "commands in a value"],
+    ids=["first", "last", "no EXEC", "torn EXEC", "commands in a value", "zeros", "torn, zeros"],
 )
 def test_a_torn_last_record_is_cut_off(start_server, tmp_path, torn):
     path = lay_out(tmp_path / "data", FIRST + torn)
@@ -184,11 +197,12 @@ def test_a_torn_last_record_is_cut_off(start_server, tmp_path, torn):
     ("rest", "later", "reason"),
     [
         (b"SET b 2\r\n" + SECOND, [], "no command starts here"),
-        (bytes(100), [], "no command starts here"),
+        (bytes(100) + SECOND, [], "no command starts here"),
         (SECOND.replace(b"$10", b"$11") + FIRST, [], "expected CRLF"),
         (SECOND.replace(b"$10", b"$90") + FIRST, [], "a length reaches past"),
         (SECOND.replace(b"SET", b"SAT"), [], "unknown command 'SAT'"),
-        (encode("SELECT", 16) + SECOND, [], "DB index is out of range"),
+        (encode("SET", "b", 1, "PXAX", 1), [], "syntax error"),
+        (encode("SELECT", 16) + SECOND, [], "`databases` is 16"),
         (SECOND[:-3], [FIRST], "is not the last file"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",

@@ -1,4 +1,4 @@
-"""No acknowledged write is lost to `kill -9` or to a full disk.
+"""No acknowledged write is lost to `kill -9` or to a full or faulty disk.
 
 For a longer run: KILL_ROUNDS=200 pytest --timeout=0 -k killed <this file>
 """
@@ -9,15 +9,31 @@ import random
 import resource
 import threading
 
+import psutil
 import pytest
 
-from support.servers import wait_until
-from support.stored import DEBUGGABLE, check_with_redis, run_all
+from support.servers import Server, wait_until
+from support.stored import AN_HOUR, DEBUGGABLE, check_with_redis, run_all, wait_for_children
 
 ROUNDS = int(os.environ.get("KILL_ROUNDS", 8))
 SCRIPT = "redis.call('INCR', KEYS[1]) return redis.call('INCR', KEYS[2])"
 DISTURBANCES = [[], [("BGREWRITEAOF",)], [("BGSAVE",)], [("BGSAVE",), ("BGREWRITEAOF",)]]
 FULL = "MISCONF Errors writing to the AOF file: File too large"
+# As on Linux, a failed sync loses what it should have written, and the next one succeeds.
+WITH_A_FAULTY_DISK = """
+import errno, os, sys
+from kvserver import cli
+from kvserver.persistence import files
+
+def sync_data(descriptor):
+    if os.path.exists("fault") and (size := os.fstat(descriptor).st_size):
+        os.remove("fault")
+        os.pwrite(descriptor, b"?" * size, 0)
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+files.sync_data = sync_data
+sys.exit(cli.main())
+"""
 
 
 def write_until_killed(wire, rng, disturbance):
@@ -112,3 +128,26 @@ def test_a_full_disk_acknowledges_nothing_of_a_pipeline_and_keeps_the_snapshot(s
     assert (server.directory / "dump.rdb").read_bytes() == saved
     limit_file_size(server, resource.RLIM_INFINITY)
     wait_until(lambda: wire("SET", "c", 3) == b"OK")
+
+
+@pytest.mark.parametrize("mode", ["everysec", "always"])
+def test_after_a_failed_fsync_writes_wait_for_a_new_aof(start_server, tmp_path, mode):
+    server = Server("kvserver", tmp_path / "data", "--appendfsync", mode, "--save", "")
+    server.command[1:3] = ["-c", WITH_A_FAULTY_DISK]
+    with server:
+        wire = server.connect()
+        run_all(wire, [("CONFIG", "SET", "rdb-key-save-delay", AN_HOUR), ("INCR", "n")])
+        (server.directory / "fault").touch()
+        # With `always`, only the end of an increment is synced in the background.
+        wire(*["BGREWRITEAOF"] if mode == "always" else ["SET", "other", 1])
+        wait_until(lambda: "Cannot fsync" in server.log)
+        child = wait_until(psutil.Process(server.process.pid).children)[0]
+        wait_until(lambda: wire.info("persistence")["aof_pending_bio_fsync"] == "0")
+        assert wire("INCR", "n") == "MISCONF Errors writing to the AOF file: Input/output error"
+        assert wire("GET", "n") == b"1"
+
+        wire("CONFIG", "SET", "rdb-key-save-delay", 0)
+        child.kill()
+        wait_until(lambda: wire("INCR", "n") == 2)
+        wait_for_children(wire)
+    assert start_server(directory=server.directory).connect()("GET", "n") == b"2"

@@ -11,6 +11,7 @@ import pytest
 
 from support.servers import NO_PERSISTENCE, wait_until
 from support.stored import (
+    AN_HOUR,
     DEBUGGABLE,
     LIBRARY,
     check_with_redis,
@@ -23,7 +24,6 @@ from support.stored import (
 from support.workload import data_set
 
 NO_AOF = ("--appendonly", "no")
-AN_HOUR = 3600 * 10**6
 
 
 @pytest.mark.parametrize(("writer", "reader"), [("kvserver", "redis"), ("redis", "kvserver")])
@@ -117,6 +117,23 @@ def test_a_snapshot_newer_than_the_aof_is_never_overwritten(start_server):
     (kept,) = server.directory.glob("unloaded-*")
     assert kept.read_bytes() == theirs
     assert str(kept) in server.log
+
+
+def test_a_spell_without_the_aof_is_not_undone_by_its_return(start_server):
+    server = start_server()
+    server.connect()("SET", "session", 1)
+    server.stop()
+    without = start_server(*NO_AOF, directory=server.directory)
+    without.connect()("RENAME", "session", "later")
+    without.stop()
+
+    assert server.start().connect()("RENAME", "later", "last") == b"OK"
+    server.kill()
+    # As chown does, this makes the snapshot look as if it had just been put here.
+    (server.directory / "dump.rdb").chmod(0o400)
+    assert server.start().connect()("GET", "last") == b"1"
+    (kept,) = server.directory.glob("unloaded-*-appendonlydir")
+    assert b"session" in (kept / "appendonly.aof.1.incr.aof").read_bytes()
 
 
 def test_save_rules_and_flushall(start_server):

@@ -51,7 +51,10 @@ for line in sys.stdin:
 
 def has_ended(process):
     try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        # A zombie's files stay open until its last thread has gone too.
+        return not process.is_running() or (
+            process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+        )
     except psutil.NoSuchProcess:
         return True
 

@@ -8,6 +8,7 @@ from support.servers import wait_until
 from support.wire import Error
 
 FAR_FUTURE = 4102444800000
+AN_HOUR = 3600 * 10**6
 DEBUGGABLE = ("--enable-debug-command", "local")
 # Each width that a string, a listpack or an intset can give a number, and near misses.
 NUMBERS = [
