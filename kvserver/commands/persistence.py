@@ -11,8 +11,9 @@ from kvserver.engine.info import Fields, info_fields
 from kvserver.persistence.aof import Aof
 from kvserver.persistence.loading import Loading
 from kvserver.persistence.service import Persistence
+from kvserver.replication.service import Replication
 from kvserver.resp.errors import SYNTAX, CommandError
-from kvserver.resp.replies import NO_REPLY, OK, Reply, Status
+from kvserver.resp.replies import OK, Reply, Status
 
 command: Final = Family("server")
 
@@ -80,22 +81,28 @@ def lastsave(client: Client, args: list[bytes]) -> Reply:
 
 @command(
     "shutdown", -1, "admin noscript loading stale no_multi allow_busy",
-    syntax="[NOSAVE|SAVE] [NOW] [FORCE] [ABORT]", summary="Save, and end the server.",
+    syntax="[NOSAVE|SAVE] [NOW] [FORCE] [ABORT]",
+    summary="Let the replicas catch up, save, and end the server.",
     differences="Unless SAVE is given, a failed snapshot is no obstacle if the AOF is complete.",
 )
 def shutdown(client: Client, args: list[bytes]) -> Reply:
     engine = client.engine
     options = {arg.upper() for arg in args[1:]}
+    ending = engine.service(Replication).shutdown
     if options == {b"ABORT"}:
-        raise CommandError("ERR No shutdown in progress.")
+        if ending.deadline is None:
+            raise CommandError("ERR No shutdown in progress.")
+        log.warning("The shutdown is called off")
+        ending.abort()
+        return OK
     if options - _SHUTDOWN_OPTIONS or b"ABORT" in options or options >= {b"SAVE", b"NOSAVE"}:
         raise CommandError(SYNTAX)
     if engine.gates.busy.closed and b"NOSAVE" not in options:
         raise CommandError(engine.gates.busy.error)
     log.warning("User requested shutdown")
     wants_save = b"SAVE" in options if options & {b"SAVE", b"NOSAVE"} else None
-    engine.shut_down(wants_save, force=b"FORCE" in options)
-    return NO_REPLY
+    ending.request(wants_save, force=b"FORCE" in options, now=b"NOW" in options)
+    return ending.reply_to(client)
 
 
 @info_fields("Persistence")

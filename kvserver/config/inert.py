@@ -106,23 +106,21 @@ _INERT = {
     "Every RDB file and RESTORE payload is checked in full.": """
         sanitize-dump-payload = no
     """,
-    "Replication does not use these.": """
-        bind-source-addr =
-        propagation-error-behavior = ignore
+    "A full sync starts at once, and goes through a temporary file at each end.": """
         rdb-del-sync-files = no
-        repl-backlog-size = 1048576
-        repl-backlog-ttl = 3600
-        repl-disable-tcp-nodelay = no
         repl-diskless-load = disabled
         repl-diskless-sync = yes
         repl-diskless-sync-delay = 5
         repl-diskless-sync-max-replicas = 0
-        replica-ignore-disk-write-errors = no
+    """,
+    "The stream to a replica is sent once in each loop turn, without delay.": """
+        repl-disable-tcp-nodelay = no
+    """,
+    "A replica never evicts: it keeps what its primary keeps.": """
         replica-ignore-maxmemory slave-ignore-maxmemory = yes
-        replica-priority slave-priority = 100
-        replica-read-only slave-read-only = yes
-        replica-serve-stale-data slave-serve-stale-data = yes
-        shutdown-timeout = 10
+    """,
+    "A command that fails on a replica is logged and counted. In the AOF it stops the start.": """
+        propagation-error-behavior = ignore
     """,
     "OpenSSL's defaults for resuming sessions apply.": """
         tls-session-cache-size = 20480
@@ -152,8 +150,7 @@ def _refuse(name: str, reason: str, flags: int = HIDDEN) -> None:
 for _reason, _table in _INERT.items():
     for _line in _table.strip().splitlines():
         _names, _, _default = map(str.strip, _line.partition("="))
-        if _names.split()[0] not in SETTINGS:
-            _declare(_names, _default, _reason)
+        _declare(_names, _default, _reason)
 
 _refuse("cluster-enabled", "kvserver has no cluster mode", flags=0)
 _refuse("loadmodule", "kvserver cannot load modules")

@@ -47,7 +47,7 @@ class Loading:
         self.keys_loaded = 0
         self.keys_expired = 0
         self.aux: dict[bytes, bytes] = {}
-        """Those of the last RDB file that was installed."""
+        """Those of the RDB file that the data set was last loaded from, if it was."""
         self._next_turn = 0.0
         self._next_report = 0.0
 
@@ -109,6 +109,8 @@ class Loading:
             if whole_until < size:
                 _cut_torn_record(path, whole_until, size, path is paths[-1])
             self.loaded_bytes = before + size
+        # The data has moved on from whatever point of a replication stream the base named.
+        self.aux = {}
 
     def take_turns(self) -> None:
         """Let the event loop run now and then, unless a command is doing the loading."""

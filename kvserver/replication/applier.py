@@ -1,0 +1,72 @@
+"""Runs a primary's stream of commands."""
+
+from typing import Final
+
+from kvserver.config.log import log
+from kvserver.engine.client import Client
+from kvserver.resp.errors import CommandError, ProtocolError
+from kvserver.resp.numbers import INT64_MAX, parse_int
+from kvserver.resp.text import quote
+
+_LOGGED_FAILURES: Final = 10
+
+
+class Applier:
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.failures = 0
+        self.unfinished_bytes = 0
+        """Received, but part of a command or transaction that has not run."""
+        self.problem = ""
+        """Why the stream cannot be followed any further."""
+        self._unfinished: list[bytes] = []
+        self._whole_until = 0
+        client.parser.max_bulk = INT64_MAX
+
+    def apply(self, data: bytes) -> bytes:
+        """Return the stretch of the stream that has run: whole commands and transactions."""
+        self.client.parser.feed(data)
+        self._unfinished.append(data)
+        self.unfinished_bytes += len(data)
+        start = self._whole_until
+        try:
+            self._run_requests()
+        except ProtocolError as error:
+            self.problem = f"its stream is damaged: {error}"
+        size = self._whole_until - start
+        if not size:
+            return b""
+        received = b"".join(self._unfinished)
+        self.unfinished_bytes -= size
+        self._unfinished = [received[size:]] if self.unfinished_bytes else []
+        return received[:size]
+
+    def _run_requests(self) -> None:
+        client = self.client
+        engine = client.engine
+        parser = client.parser
+        while (args := parser.next_request()) is not None:
+            if len(args) == 2 and args[0] == b"SELECT" and not self._has_database(args[1]):
+                return
+            reply = engine.execute(client, args)
+            if isinstance(reply, CommandError):
+                self._note_failure(args, reply)
+            elif isinstance(reply, list) and args[0] == b"EXEC":
+                for each in reply:
+                    if isinstance(each, CommandError):
+                        self._note_failure(args, each)
+            if client.transaction is None:
+                self._whole_until = parser.request_end
+
+    def _has_database(self, number: bytes) -> bool:
+        """To go on without it would put its keys in another database."""
+        count = len(self.client.engine.keyspace.databases)
+        if not 0 <= (parse_int(number) or 0) < count:
+            self.problem = f"it uses database {number.decode()}, but `databases` is {count}"
+        return not self.problem
+
+    def _note_failure(self, args: list[bytes], error: CommandError) -> None:
+        self.failures += 1
+        if self.failures <= _LOGGED_FAILURES:
+            name, code = quote(args[0][:40]), error.message.partition(" ")[0]
+            log.warning("The primary's %s failed with %s, so our data may differ", name, code)
