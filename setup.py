@@ -24,6 +24,7 @@ COMPILED = {
         pubsub slowlog stats tracking transactions acl/registry acl/selector acl/user""",
     "scripting": "arguments cache cjson cmsgpack conversion execution flags heap interpreter",
     "persistence": "appender rdb_file replay",
+    "replication": "applier backlog",
     "commands": """bitmaps elements expiry geo_search hashes hyperloglog keys list_pops lists
         scanning scripts sets sort sorted_algebra sorted_pops sorted_ranges sorted_sets
         stream_reads streams strings""",

@@ -96,7 +96,9 @@ def _stop_on_signals(engine: Engine) -> None:
             if "nosave" in options or engine.gates.busy.closed:  # never save half of a script
                 save = False
             try:
-                engine.shut_down(save, force="force" in options)
+                engine.service(Replication).shutdown.request(
+                    save, force="force" in options, now="now" in options
+                )
             except CommandError as error:
                 log.warning("Not shutting down: %s", error.message)
 

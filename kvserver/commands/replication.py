@@ -30,7 +30,10 @@ _LONGEST_HOST: Final = 255
 
 @command("slaveof", 3, _CHANGES_ROLE, syntax="host port", summary="The old name of REPLICAOF.")
 @command(
-    "replicaof", 3, _CHANGES_ROLE, syntax="host port",
+    "replicaof",
+    3,
+    _CHANGES_ROLE,
+    syntax="host port",
     summary="Follow a primary, or with NO ONE, become one.",
     differences="A host with characters that no name or address has is refused.",
 )
@@ -68,7 +71,10 @@ def sync(client: Client, args: list[bytes]) -> Reply:
 
 
 @command(
-    "psync", -3, _SYNCS, syntax="replicationid offset [FAILOVER]",
+    "psync",
+    -3,
+    _SYNCS,
+    syntax="replicationid offset [FAILOVER]",
     summary="Resume the stream of writes at an offset, or failing that, start with a snapshot.",
 )
 def psync(client: Client, args: list[bytes]) -> Reply:
@@ -105,7 +111,10 @@ def _ready_to_sync(client: Client) -> Replication:
 
 
 @command(
-    "replconf", -1, "admin noscript loading stale allow_busy", syntax="[option value ...]",
+    "replconf",
+    -1,
+    "admin noscript loading stale allow_busy",
+    syntax="[option value ...]",
     summary="What a replica and its primary tell each other beside the stream.",
 )
 def replconf(client: Client, args: list[bytes]) -> Reply:
@@ -158,7 +167,10 @@ def _configure(replica: Replica, option: bytes, value: bytes) -> None:
 
 
 @command(
-    "role", 1, "noscript loading stale fast", acl="admin dangerous",
+    "role",
+    1,
+    "noscript loading stale fast",
+    acl="admin dangerous",
     summary="Whether this is a primary or a replica, and how far its stream has come.",
 )
 def role(client: Client, args: list[bytes]) -> Reply:
@@ -171,7 +183,11 @@ def role(client: Client, args: list[bytes]) -> Reply:
 
 
 @generic(
-    "wait", 3, "blocking", syntax="numreplicas timeout", tips=_WAIT_TIPS,
+    "wait",
+    3,
+    "blocking",
+    syntax="numreplicas timeout",
+    tips=_WAIT_TIPS,
     summary="Wait until this many replicas have this connection's writes.",
 )
 def wait(client: Client, args: list[bytes]) -> Reply:
@@ -187,7 +203,11 @@ def wait(client: Client, args: list[bytes]) -> Reply:
 
 
 @generic(
-    "waitaof", 4, "blocking", syntax="numlocal numreplicas timeout", tips=_WAIT_TIPS,
+    "waitaof",
+    4,
+    "blocking",
+    syntax="numlocal numreplicas timeout",
+    tips=_WAIT_TIPS,
     summary="Wait until this connection's writes are on the disk, here and on replicas.",
     differences="It starts the local fsync at once, whatever `appendfsync` says.",
 )
@@ -207,7 +227,9 @@ def waitaof(client: Client, args: list[bytes]) -> Reply:
 
 
 @command(
-    "failover", -1, "admin noscript stale",
+    "failover",
+    -1,
+    "admin noscript stale",
     syntax="[TO host port [FORCE]] [ABORT] [TIMEOUT milliseconds]",
     summary="Trade places with a replica, losing no write.",
 )

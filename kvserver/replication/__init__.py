@@ -1,1 +1,1 @@
-"""Replication."""
+"""Both ends of Redis's replication protocol."""

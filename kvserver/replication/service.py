@@ -44,7 +44,9 @@ PRIMARY = Parsed(
     "The host and port of the primary to follow. The command REPLICAOF changes it.",
     IMMUTABLE,
 )
-READ_ONLY = Flag("replica-read-only slave-read-only", True, "A replica refuses its clients' writes.")
+READ_ONLY = Flag(
+    "replica-read-only slave-read-only", True, "A replica refuses its clients' writes."
+)
 SERVE_STALE = Flag(
     "replica-serve-stale-data slave-serve-stale-data", True, "It answers while its link is down."
 )

@@ -1,0 +1,175 @@
+"""kvserver and Redis follow each other, through cuts, chains and changes of role."""
+
+import random
+import subprocess
+
+import pytest
+
+from support.links import Relay, is_linked, syncs, wait_for_sync
+from support.oracle import too_new_for_7_0
+from support.programs import require
+from support.servers import wait_until
+from support.stored import LIBRARY, check_with_redis
+from support.workload import commands, data_set
+
+
+def work(primary, seed, count, *others):
+    """Run a random workload that every one of these servers understands."""
+    workload = commands(seed, count)
+    if any(each.info("server")["redis_version"] < "7.4" for each in (primary, *others)):
+        workload = [command for command in workload if not too_new_for_7_0(*command)]
+    primary.pipeline(workload)
+
+
+def assert_same_data(primary, *replicas):
+    wait_for_sync(primary, *replicas)
+    expected = data_set(primary)
+    assert expected
+    for replica in replicas:
+        assert data_set(replica) == expected
+        assert replica.info("stats")["unexpected_error_replies"] == "0"
+
+
+def test_cut_links_end_with_the_same_data(kinds, start_node):
+    primary, replica = (start_node(kind=kind) for kind in kinds)
+    dice = random.Random(0)
+    primary("FUNCTION", "LOAD", LIBRARY)
+    work(primary, 0, 1000, replica)
+    with Relay(primary.server.address) as relay:
+        replica("REPLICAOF", *relay.address)
+        work(primary, 1, 300, replica)
+        assert_same_data(primary, replica)
+        assert b"kept" in replica("FUNCTION", "LIST")[0]
+
+        for cut in range(1, 4):
+            wait_until(lambda: primary("WAIT", 1, 100))
+            relay.cut(after=dice.randint(1, 2000))  # in the middle of some command
+            work(primary, 1 + cut, 600, replica)
+            wait_until(lambda cut=cut: relay.cuts == cut)
+            relay.restore()
+            assert_same_data(primary, replica)
+        assert syncs(primary) == (1, 3)
+
+        relay.cut()
+        wait_until(lambda: not is_linked(replica))
+        primary.pipeline([("SET", "filler", "x" * 100_000)] * 30)
+        work(primary, 9, 300, replica)
+        relay.restore()
+        assert_same_data(primary, replica)
+        assert syncs(primary) == (2, 3)
+
+
+def test_a_transaction_that_is_cut_runs_once_and_whole(start_node):
+    primary, replica = start_node(), start_node()
+    with Relay(primary.server.address) as relay:
+        replica("REPLICAOF", *relay.address)
+        wait_for_sync(primary, replica)
+        relay.cut(after=1000)
+        primary.pipeline([["MULTI"], ["SELECT", 1], *[["INCR", "n"]] * 100, ["EXEC"]])
+        wait_until(lambda: not is_linked(replica))
+        assert data_set(replica) == {}
+        relay.restore()
+        assert_same_data(primary, replica)
+    assert syncs(primary) == (1, 1)
+
+
+@pytest.mark.parametrize("chain", ["redis kvserver redis", "kvserver kvserver kvserver"])
+def test_a_chain_shares_one_stream(chain, start_node):
+    first, second, third = chain.split()
+    top = start_node(kind=first)
+    middle = start_node(kind=second, of=top)
+    # The stream will not say again which database it is in.
+    top.pipeline([("SELECT", 1), ("SET", "before", 1)])
+    wait_for_sync(top, middle)
+    bottom = start_node(kind=third, of=middle)
+    top("SET", "after", 1)
+    work(top, 3, 600, bottom)
+    assert middle("CLIENT", "KILL", "TYPE", "master") == 1
+    work(top, 4, 300, bottom)
+    assert_same_data(top, middle, bottom)
+    assert (syncs(top), syncs(middle)) == ((1, 1), (1, 0))
+
+    middle("REPLICAOF", "NO", "ONE")
+    work(middle, 5, 300, bottom)
+    assert_same_data(middle, bottom)
+    assert syncs(middle) == (1, 1)
+
+
+def test_a_promotion_needs_no_full_sync(kinds, start_node):
+    old = start_node("--repl-ping-replica-period", 3600, kind=kinds[0])
+    new, sibling = start_node(kind=kinds[1], of=old), start_node(of=old)
+    work(old, 6, 500, new)
+    wait_for_sync(old, new, sibling)
+    new("REPLICAOF", "NO", "ONE")
+    work(new, 7, 300, old)
+    for node in (sibling, old):
+        node("REPLICAOF", *new.server.address)
+    assert_same_data(new, old, sibling)
+    assert syncs(new) == (0, 2)
+
+
+def test_a_primary_that_went_on_alone_is_overwritten(start_node):
+    old = start_node()
+    new = start_node(of=old)
+    new("REPLICAOF", "NO", "ONE")
+    old("SET", "lost", 1)
+    new("SET", "kept", "x" * 100)
+    old("REPLICAOF", *new.server.address)
+    assert_same_data(new, old)
+    assert syncs(new) == (1, 0)
+
+
+def test_writes_in_the_transaction_that_demotes_are_overwritten(start_node):
+    old = start_node("--repl-ping-replica-period", 3600)
+    new = start_node(of=old)
+    new.pipeline([("REPLICAOF", "NO", "ONE"), ("SET", "kept", 1)])
+    old.pipeline([["MULTI"], ["SET", "lost", 1], ["REPLICAOF", *new.server.address], ["EXEC"]])
+    assert_same_data(new, old)
+
+
+def test_failover_trades_places_and_loses_nothing(kinds, start_node):
+    old = start_node(kind=kinds[0])
+    new = start_node(kind=kinds[1], of=old)
+    work(old, 8, 300, new)
+    wait_until(lambda: old("WAIT", 1, 100))
+    replies = old.pipeline([("SET", "last", 1), ("FAILOVER",), ("SET", "late", 1)])
+    assert replies == [b"OK", b"OK", "READONLY You can't write against a read only replica."]
+    assert_same_data(new, old)
+    assert syncs(new) == (0, 1)
+    assert old.info("replication")["master_failover_state"] == "no-failover"
+
+
+def test_redis_sends_its_snapshot_from_disk_too(start_node):
+    primary = start_node("--repl-diskless-sync", "no", kind="redis")
+    work(primary, 10, 300)
+    assert_same_data(primary, start_node(of=primary))
+
+
+def test_replicas_share_a_snapshot_and_get_the_writes_since(start_node):
+    primary, first, second = (
+        start_node("--rdb-key-save-delay", 1_000_000),
+        start_node(),
+        start_node(),
+    )
+    primary("MSET", "a", 1, "b", 2)
+    for count, replica in enumerate([first, second], start=1):
+        replica("REPLICAOF", *primary.server.address)
+        wait_until(lambda count=count: syncs(primary)[0] == count)
+        primary("INCR", "a")
+    assert_same_data(primary, first, second)
+
+
+@pytest.mark.parametrize(("option", "keys"), [("--rdb", 3000), ("--functions-rdb", 0)])
+def test_redis_cli_fetches_a_snapshot(option, keys, start_node, tmp_path):
+    primary = start_node()
+    primary("FUNCTION", "LOAD", LIBRARY)
+    primary.pipeline(("SET", number, random.randbytes(1000)) for number in range(3000))
+    (tmp_path / "copy").mkdir()
+    path = tmp_path / "copy" / "dump.rdb"
+    command = [require("redis-cli"), "-p", str(primary.server.port), option, path]
+    subprocess.run(command, check=True, timeout=60, capture_output=True)
+    check_with_redis("redis-check-rdb", path)
+    copy = start_node(kind="redis", directory=path.parent)
+    assert (copy("DBSIZE"), copy("FCALL", "answer", 0)) == (keys, 42)
+    wait_until(lambda: primary.info("replication")["connected_slaves"] == "0")
+    assert not list(primary.server.directory.glob("*.rdb"))
