@@ -168,7 +168,8 @@ command.container("object", "Look at how a key is stored and used.")
 @command(
     "object encoding", 3, "readonly", one_key("RO", at=2),
     syntax="key", summary="Name the encoding that Redis would use.", tips="nondeterministic_output",
-    differences="It is a label: see [what is stored](data-types.md).",
+    differences="It is a label: see [what is stored](data-types.md). A whole number is `int`"
+    " even after INCRBYFLOAT.",
 )
 def object_encoding(client: Client, args: list[bytes]) -> Reply:
     value = client.db.read(args[2], touch=False)

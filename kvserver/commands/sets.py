@@ -42,6 +42,8 @@ _SOURCES: Final = key_range("RO access", at=2)
 )
 def sadd(client: Client, args: list[bytes]) -> Reply:
     members = client.db.ensure(args[1], Set)
+    if len(args) > 3:
+        members.expect(args[2], len(args) - 2)
     added = 0
     for index in range(2, len(args)):
         added += members.add(args[index])

@@ -60,6 +60,15 @@ class Set(Value):
     def has(self, member: bytes) -> bool:
         return member in self.index.slots
 
+    def expect(self, first: bytes, count: int) -> None:
+        """Redis picks the label by how many members SADD brings, though they may repeat."""
+        if self._label == _INTSET and self.length() == 0:
+            if count > MAX_INTSET_ENTRIES.value or parse_int(first) is None:
+                self._label = _LISTPACK
+        most = MAX_INTSET_ENTRIES if self._label == _INTSET else MAX_LISTPACK_ENTRIES
+        if count > most.value:
+            self._label = _HASHTABLE
+
     def add(self, member: bytes) -> bool:
         """True if it is new."""
         if member in self.index.slots:

@@ -90,3 +90,11 @@ def test_a_scan_misses_nothing_that_stays(kv, add, remove, scan):
         kv(remove, "k", *(next(leaving) for _ in range(7)))
         kv.pipeline(adding([-steps]))
     assert seen >= {b"%d" % number for number in range(0, 2000, 2)}
+
+
+def test_the_label_follows_the_number_of_arguments(kv):
+    for members in [[1] * 513, ["a"] * 129]:
+        kv.pipeline([("DEL", "new", "old"), ("SADD", "old", members[0])])
+        for key in ["new", "old"]:
+            kv("SADD", key, *members)
+            assert kv("OBJECT", "ENCODING", key) == b"hashtable"
