@@ -59,7 +59,7 @@ class Effects:
         self.aof = Sink(TO_AOF)
         self.replicas = Sink(TO_REPLICAS)
         self.aof_written = 0
-        """A client's output waits until the AOF is written up to its own `aof_offset`."""
+        """How much of the stream the AOF has taken. It catches up before any output leaves."""
         self.targets = EVERYWHERE
         """A script can narrow this while it runs."""
         self.pending: list[_Effect] = []

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import OrderedDict
 from typing import TYPE_CHECKING, Final
 
+from librt.time import time
+
 from kvserver.config.settings import Integer
 from kvserver.engine.client import SUBSCRIBED, Client
 from kvserver.engine.command import READONLY, UNTRACKED, Command
@@ -21,6 +23,10 @@ MAX_TRACKED_KEYS: Final = Integer(
 
 _CHANNEL: Final = b"__redis__:invalidate"
 _TRIM_STEP: Final = 1000
+_ENTRY_MEMORY: Final = 220  # beside the key's own bytes
+# `maxmemory` does not count the table, so that it takes no key's place, but it does bound it.
+_SHARE_OF_MAXMEMORY: Final = 4
+_LEAST_MEMORY: Final = 16 * 2**20
 
 
 class TrackingOptions:
@@ -50,6 +56,9 @@ class Tracking:
         self.readers: OrderedDict[bytes, list[int]] = OrderedDict()
         self.reader_count = 0
         self.broadcasts: dict[bytes, _Broadcast] = {}
+        self._memory = 0
+        self._discarded: list[OrderedDict[bytes, list[int]]] = []
+        engine.scheduler.chores.append(self._free_discarded)
 
     def enable(self, client: Client, options: TrackingOptions) -> None:
         client.tracking = options
@@ -67,6 +76,8 @@ class Tracking:
             self.broadcasts[prefix].clients.remove(client)
             if not self.broadcasts[prefix].clients:
                 del self.broadcasts[prefix]
+        if not self.clients:
+            self._discard_table()
 
     def remember(self, client: Client, command: Command, args: list[bytes]) -> None:
         options = client.tracking
@@ -84,6 +95,7 @@ class Tracking:
             if readers is None:
                 self.readers[args[position]] = [client.id]
                 self.reader_count += 1
+                self._memory += _ENTRY_MEMORY + len(args[position])
             elif client.id not in readers:
                 # Drop those who left, or a key that never changes would collect them for ever.
                 present = [reader for reader in readers if reader in self.engine.clients]
@@ -101,8 +113,7 @@ class Tracking:
             self._invalidate(key, self.readers.pop(key), writer_id)
 
     def everything_changed(self) -> None:
-        self.readers.clear()
-        self.reader_count = 0
+        self._discard_table()
         for client in list(self.clients):
             self._send(client, None)
 
@@ -120,14 +131,35 @@ class Tracking:
                     self._send(client, sorted(keys))
 
     def trim(self) -> None:
-        limit = MAX_TRACKED_KEYS.value
-        if 0 < limit < len(self.readers):
-            for _ in range(min(len(self.readers) - limit, _TRIM_STEP)):
-                key, readers = self.readers.popitem(last=False)
-                self._invalidate(key, readers, 0)
+        for _ in range(_TRIM_STEP):
+            if not self._is_too_large():
+                return
+            key, readers = self.readers.popitem(last=False)
+            self._invalidate(key, readers, 0)
+
+    def _is_too_large(self) -> bool:
+        allowance = self.engine.keyspace.eviction.limit // _SHARE_OF_MAXMEMORY
+        too_many = 0 < MAX_TRACKED_KEYS.value < len(self.readers)
+        return too_many or self._memory > max(allowance, _LEAST_MEMORY)
+
+    def _discard_table(self) -> None:
+        if len(self.readers) > _TRIM_STEP:
+            self._discarded.append(self.readers)
+        self.readers = OrderedDict()
+        self.reader_count = self._memory = 0
+
+    def _free_discarded(self, until: float) -> bool:
+        while self._discarded and time() < until:
+            table = self._discarded[-1]
+            for _ in range(min(len(table), _TRIM_STEP)):
+                table.popitem()
+            if not table:
+                self._discarded.pop()
+        return len(self._discarded) > 0
 
     def _invalidate(self, key: bytes, readers: list[int], writer_id: int) -> None:
         self.reader_count -= len(readers)
+        self._memory -= _ENTRY_MEMORY + len(key)
         for reader in readers:
             client = self.engine.clients.get(reader)
             if client is None or client.tracking is None or client.tracking.broadcast:

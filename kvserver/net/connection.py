@@ -178,6 +178,8 @@ class Connection(Client):
             self._keep_unsent(memoryview(data)[sent:])
         elif not self._unsent_bytes:
             self.pushed = 0
+            if not self.withheld:
+                self._over_soft_limit_since = 0
             if self.closing:
                 self.close()
 

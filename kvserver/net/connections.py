@@ -57,17 +57,16 @@ class Connections:
             engine.tracking.send_broadcasts()
         for task in engine.before_output:
             task()
-        written = engine.effects.aof_written
         if self.invalidated:
             invalidated, self.invalidated = self.invalidated, []
+            # One that also holds replies may be the writer, so it waits for those that do not.
             for connection in invalidated:
-                if connection.aof_offset <= written:
+                if len(connection.output) <= connection.pushed:
                     connection.flush()
+            for connection in invalidated:
+                connection.flush()
         if self.unflushed:
             unflushed, self.unflushed = self.unflushed, []
             for connection in unflushed:
-                if connection.aof_offset <= written or connection.closed:
-                    connection.flush_scheduled = False
-                    connection.flush()
-                else:
-                    self.unflushed.append(connection)
+                connection.flush_scheduled = False
+                connection.flush()

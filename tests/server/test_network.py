@@ -249,3 +249,13 @@ def test_a_bug_harms_only_the_client_that_meets_it(tmp_path):
         assert kv("SET", "k", "v") == b"OK"
         server.kill()
         assert server.start().connect()("GET", "k") == b"v"
+
+
+def test_the_soft_limit_times_each_burst_anew(start_server):
+    server = start_server(*NO_PERSISTENCE, "--client-output-buffer-limit", "pubsub", 0, "1mb", 2)
+    kv, listener = server.connect(), server.connect()
+    listener("SUBSCRIBE", "news")
+    for pause in [2.1, 0]:
+        kv("PUBLISH", "news", MEGABYTE)
+        assert listener.read()[2] == MEGABYTE
+        time.sleep(pause)

@@ -2,7 +2,7 @@ import select
 
 import pytest
 
-from support.servers import NO_PERSISTENCE
+from support.servers import NO_PERSISTENCE, wait_until
 from support.wire import Wire
 
 
@@ -90,13 +90,33 @@ def test_the_table_stays_within_its_limit(start_server):
     assert invalidations(reader) == [[b"a"], [b"b"]]
 
 
-def test_an_invalidation_arrives_before_the_writer_is_answered(start_server, tmp_path_factory):
+def test_the_table_takes_a_share_of_maxmemory_at_most(start_server):
+    reader = start_server(*NO_PERSISTENCE, "--maxmemory", "80mb").connect(3)
+    reader("CLIENT", "TRACKING", "ON")
+    keys = [bytes([number]) * 10**6 for number in range(22)]
+    reader("MGET", *keys)
+    assert invalidations(reader) == [[keys[0]], [keys[1]]]
+
+
+def test_the_table_goes_with_the_last_tracking_client(reader, kv):
+    reader("CLIENT", "TRACKING", "ON")
+    reader("GET", "k")
+    reader.close()
+    wait_until(lambda: kv.info("stats")["tracking_total_keys"] == "0")
+
+
+@pytest.mark.parametrize("writer_tracks", ["OFF", "ON"])
+def test_an_invalidation_arrives_before_the_writer_is_answered(
+    start_server, tmp_path_factory, writer_tracks
+):
     path = str(tmp_path_factory.mktemp("socket") / "kv")
     start_server("--unixsocket", path)
     with Wire(path) as reader, Wire(path) as writer:
-        reader("HELLO", 3)
-        reader("CLIENT", "TRACKING", "ON")
+        reader.pipeline([("HELLO", 3), ("CLIENT", "TRACKING", "ON")])
+        writer.pipeline([("HELLO", 3), ("CLIENT", "TRACKING", writer_tracks)])
         for _ in range(300):
+            invalidations(writer)
+            writer("GET", "k")
             reader("GET", "k")
             writer.pipeline([("PING",), ("INCR", "k")])
             assert select.select([reader.socket], [], [], 0)[0]
