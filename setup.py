@@ -27,7 +27,7 @@ COMPILED = {
     "replication": "applier backlog",
     "commands": """bitmaps elements expiry geo_search hashes hyperloglog keys list_pops lists
         scanning scripts sets sort sorted_algebra sorted_pops sorted_ranges sorted_sets
-        stream_reads streams strings""",
+        stream_claims stream_groups stream_reads streams strings""",
     "net": "connection connections limits",
 }
 
