@@ -237,6 +237,12 @@ def strlen(client: Client, args: list[bytes]) -> Reply:
     return 0 if value is None else len(string_contents(value))
 
 
+def _check_length(client: Client, length: int) -> None:
+    # What the AOF or a primary repeats was within the limit of its time.
+    if not client.privileged:
+        check_string_length(length)
+
+
 @command(
     "append", 3, "write denyoom fast", one_key("RW insert"),
     syntax="key value", summary="Add to the end of a string.",
@@ -249,7 +255,7 @@ def append(client: Client, args: list[bytes]) -> Reply:
         db.set(key, suffix)
     else:
         length += len(string_contents(value))
-        check_string_length(length)
+        _check_length(client, length)
         db.edit_string(key).data.extend(suffix)
     db.changed(key, APPEND)
     return length
@@ -288,7 +294,7 @@ def setrange(client: Client, args: list[bytes]) -> Reply:
     length = 0 if value is None else len(string_contents(value))
     if not patch:
         return length
-    check_string_length(offset + len(patch))
+    _check_length(client, offset + len(patch))
     string = db.edit_string(key)
     string.grow_to(offset + len(patch))
     string.data[offset : offset + len(patch)] = patch

@@ -66,7 +66,8 @@ def reject(client: Client, command: Command | None, error: CommandError) -> Repl
             reason = error.message.removeprefix("ERR ")
             error = CommandError(f"EXECABORT Transaction discarded because of: {reason}")
     client.engine.stats.count_error(error)
-    return error
+    # Its traceback would keep the request's arguments in a cycle.
+    return error.with_traceback(None)
 
 
 def _check_rights(client: Client, command: Command, args: list[bytes]) -> None:

@@ -62,9 +62,8 @@ class Set(Value):
 
     def expect(self, first: bytes, count: int) -> None:
         """Redis picks the label by how many members SADD brings, though they may repeat."""
-        if self._label == _INTSET and self.length() == 0:
-            if count > MAX_INTSET_ENTRIES.value or parse_int(first) is None:
-                self._label = _LISTPACK
+        if self.length() == 0 and (count > MAX_INTSET_ENTRIES.value or parse_int(first) is None):
+            self._label = _LISTPACK
         most = MAX_INTSET_ENTRIES if self._label == _INTSET else MAX_LISTPACK_ENTRIES
         if count > most.value:
             self._label = _HASHTABLE
