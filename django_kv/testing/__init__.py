@@ -3,16 +3,13 @@
 pytest imports this package in every run, so its modules import Django only when they are used.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 from urllib.parse import quote
 
 from django_kv import throwaway
 
 __all__ = ["empty_server", "server_url"]
-
-_REMOTE_OPTIONS = ("USERNAME", "PASSWORD", "SENTINEL_", "TLS_", "READ_FROM_REPLICAS", "SERVER")
 
 
 @contextmanager
@@ -25,10 +22,11 @@ def empty_server() -> Iterator[None]:
     from django.test import override_settings
 
     from django_kv.conf import kv_aliases
+    from django_kv.stand_in import on_a_throwaway_server
     from django_kv.transport import Command, get_client
 
     throwaway.begin()
-    embedded = {alias: _embed(alias) for alias in kv_aliases()}
+    embedded = {alias: on_a_throwaway_server(settings.CACHES[alias]) for alias in kv_aliases()}
     with override_settings(CACHES={**settings.CACHES, **embedded}):
         for alias in embedded:
             get_client(alias).run(Command("FLUSHALL", idempotent=True))
@@ -46,16 +44,3 @@ def server_url(using: str = "default") -> str:
     if config.location.kind != "embedded":
         raise ImproperlyConfigured(f"CACHES[{using!r}] has a LOCATION. Use empty_server() first.")
     return f"unix://{quote(ensure_running(config))}"
-
-
-def _embed(alias: str) -> Mapping[str, Any]:
-    from django_kv.conf import alias_params, get_config
-
-    params, location = alias_params(alias), get_config(alias).location
-    if location.kind == "embedded":
-        return params
-    options = params.get("OPTIONS") or {}
-    kept = {name: value for name, value in options.items() if not name.startswith(_REMOTE_OPTIONS)}
-    # In tests DIR is only a name: aliases that were apart stay apart.
-    apart = quote(f"{location} {location.db}", safe="")
-    return {**params, "LOCATION": "", "OPTIONS": {**kept, "DIR": f"/{apart}"}}

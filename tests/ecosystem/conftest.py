@@ -17,6 +17,7 @@ def server(tmp_path, monkeypatch):
     """A server that the project's settings describe. Child processes inherit those settings."""
     server = Server("kvserver", tmp_path / "project")
     server.command = [sys.executable, "-m", "django", "kvserver"]
+    monkeypatch.delenv("DJANGO_KV_THROWAWAY", raising=False)
     monkeypatch.setenv("PYTHONPATH", str(PROJECT), prepend=os.pathsep)
     monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "settings")
     monkeypatch.setenv("PROJECT_DIR", str(server.directory))
