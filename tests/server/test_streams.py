@@ -3,6 +3,7 @@ import random
 import pytest
 
 from support.servers import wait_until
+from support.workload import data_set
 
 HIGHEST = 2**64 - 1
 
@@ -195,6 +196,21 @@ def test_xsetid_keeps_the_past_consistent(kv):
 
 def test_a_consumer_may_be_called_streams(both):
     both("COMMAND", "GETKEYS", "XREADGROUP", "GROUP", "g", "STREAMS", "STREAMS", "a", "b", 0, 0)
+
+
+@pytest.mark.parametrize("reader", ["kvserver", "redis"])
+def test_the_aof_keeps_generated_ids_idle_consumers_and_delivery_counts(start_server, reader):
+    server = start_server("--appendonly", "yes", "--stream-node-max-entries", 3)
+    kv = server.connect()
+    kv.pipeline([["XADD", "s", "MAXLEN", "~", 4, "*", "a", 1]] * 11)
+    kv("XGROUP", "CREATE", "s", "g", 0)
+    for consumer, id_ in [("ann", ">"), ("ann", 0), ("idle", ">")]:
+        kv("XREADGROUP", "GROUP", "g", consumer, "STREAMS", "s", id_)
+    assert [row[3] for row in kv("XPENDING", "s", "g", "-", "+", 9)] == [2] * 5
+    data = data_set(kv)
+    server.kill()
+    restarted = start_server("--appendonly", "yes", kind=reader, directory=server.directory)
+    assert data_set(restarted.connect()) == data
 
 
 def test_memory_comes_back(kv):

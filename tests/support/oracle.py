@@ -180,6 +180,7 @@ BEFORE_7_4 = [
     Difference(r"CLUSTER MYSHARDID", "not yet there"),
     Difference(r"COMMAND INFO (Z(REV)?RANK|COMMAND\|GETKEYS\w*) ARITY", "other arguments"),
     Difference(r"COMMAND INFO (B[LRZ]\w+|WAIT|CLUSTER\|\w+) FLAGS", "stricter flags"),
+    Difference(r"COMMAND INFO WAIT CATEGORIES", "it does not count as blocking"),
     Difference(r"COMMAND INFO SINTERSTORE KEY_SPECS", "the destination counts as read"),
     Difference(r"COMMAND INFO [^ ]+ TIPS", "tips for cluster clients were added and corrected"),
     Difference(r"Z(REV)?RANK( [^ ]*){3}", "no WITHSCORE"),
