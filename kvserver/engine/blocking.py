@@ -98,6 +98,7 @@ class Blocking:
         if wait is None:
             return
         client.wait = None
+        wait.on_timeout = _null_array  # its closure may lead back here, in a cycle
         self.clients.remove(client)
         if wait.timer is not None:
             wait.timer.cancel()

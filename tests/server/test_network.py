@@ -222,7 +222,9 @@ def test_a_trickled_value_takes_little_more_than_its_size(start_server):
     assert resident_memory(server) < before + 4 * 2**20
 
 
-FAULTY_COMMANDS = """
+EXTRA_COMMANDS = """
+import gc
+
 from kvserver.cli import main
 from kvserver.engine.command import Family
 
@@ -230,14 +232,36 @@ declare = Family("server")
 declare("inhandler", 1, "", summary="")(lambda client, args: 1 / 0)
 declare("inreply", 1, "", summary="")(lambda client, args: object())
 declare("inkeys", 1, "readonly", summary="", find_keys=lambda args: 1 / 0)(lambda client, args: 1)
+
+@declare("census", 1, "", summary="")
+def census(client, args):
+    gc.unfreeze()
+    return sum(type(each) is type(client) for each in gc.get_objects())
+
+gc.collect = lambda *generation: 0
 main()
 """
 
 
-def test_a_bug_harms_only_the_client_that_meets_it(tmp_path):
+@pytest.fixture
+def rigged_server(tmp_path):
+    """Not yet started. It has three commands with bugs, CENSUS, and no collector."""
     server = Server("kvserver", tmp_path / "data")
-    server.command[1:3] = ["-c", FAULTY_COMMANDS]
-    with server:
+    server.command[1:3] = ["-c", EXTRA_COMMANDS]
+    return server
+
+
+def test_a_closed_connection_is_freed_without_the_collector(rigged_server):
+    with rigged_server as server:
+        with server.connect() as wire:
+            wire.pipeline([("BLPOP", "q", 0.01), ("WAIT", 1, 10), ("NOPE",), ("INCRBY", "k", "x")])
+            wire.pipeline([("WATCH", "k"), ("SUBSCRIBE", "news"), ("GET", "k")])
+        kv = server.connect()
+        wait_until(lambda: kv("CENSUS") == 1, timeout=10)
+
+
+def test_a_bug_harms_only_the_client_that_meets_it(rigged_server):
+    with rigged_server as server:
         kv = server.connect()
         assert kv("INHANDLER").startswith("ERR internal error in 'inhandler'")
         for command in ["INREPLY", "INKEYS"]:
