@@ -1,9 +1,11 @@
 """Sessions, beside Django's cache engine on each of the other backends.
 
 The session is a logged-in user's, with a cart that brings it to the size given. Each call opens
-it anew, as a request does.
+it anew, as a request does. The cache engine always pickles, while django_kv follows
+SESSION_SERIALIZER, which is JSON unless the row says otherwise.
 """
 
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -16,7 +18,13 @@ from benchmarks.harness import Bench, Workload, micros, print_table, repeating, 
 from benchmarks.peers import PEERS
 from django_kv import sessions
 
-CART_LINES = {"200 B": 0, "10 KB": 250}
+JSON = "django.contrib.sessions.serializers.JSONSerializer"
+CASES = {"200 B": (0, JSON), "10 KB": (250, JSON), "10 KB, pickle": (250, f"{__name__}.Pickle")}
+
+
+class Pickle:
+    dumps = staticmethod(pickle.dumps)
+    loads = staticmethod(pickle.loads)
 
 
 def load(engine: Any, key: str) -> None:
@@ -53,7 +61,8 @@ def rows(bench: Bench) -> Iterator[Sequence[str]]:
     }
     engines = {"default": sessions, "redis": sessions, **dict.fromkeys(peers, cache)}
     with override_settings(CACHES={**settings.CACHES, **peers}):
-        for size, lines in CART_LINES.items():
+        for size, (lines, serializer) in CASES.items():
+            settings.SESSION_SERIALIZER = serializer
             for action in load, load_and_save:
                 if not bench.wants(name := f"{action.__name__.replace('_', ' ')}, {size}"):
                     continue

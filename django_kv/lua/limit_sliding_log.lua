@@ -62,7 +62,11 @@ if charges() then
   -- Times must not fall even if the clock steps back, or the log would lose its order.
   local at = math.max(now_us, newest and newest.at or 0)
   redis.call('RPUSH', key, string.format('%d %d %d', at, total, total + cost))
-  redis.call('PEXPIREAT', key, string.format('%d', at / 1000 + ARGV[#ARGV] + 1))
+  -- Rounded up to the second, the expiry of a busy key seldom needs writing.
+  local second = math.floor(at / 1000000)
+  if not newest or newest.at < second * 1000000 then
+    redis.call('PEXPIREAT', key, string.format('%d', (second + 1) * 1000 + ARGV[#ARGV]))
+  end
   if expired > 0 then
     redis.call('LTRIM', key, expired, '-1')
   end

@@ -247,7 +247,10 @@ def test_the_log_holds_only_its_window(kv_client):
     for _ in range(30):
         limiter.now += 250
         assert limiter.hit()
-    assert kv_client.run(Command("LLEN", "kv!:limit:sliding_log:5/s::k")) == 4
+    key = "kv!:limit:sliding_log:5/s::k"
+    assert kv_client.run(Command("LLEN", key)) == 4
+    newest_ms = int(kv_client.run(Command("LINDEX", key, -1)).split()[0]) // 1000
+    assert 1000 <= kv_client.run(Command("PEXPIRETIME", key)) - newest_ms <= 2000
 
 
 def test_listing_gives_what_a_reset_needs(algorithm):
