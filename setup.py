@@ -25,7 +25,7 @@ COMPILED = {
     "scripting": "arguments cache cjson cmsgpack conversion execution flags heap interpreter",
     "persistence": "appender rdb_file replay",
     "replication": "applier backlog",
-    "commands": """bitmaps elements expiry geo_search hashes hyperloglog keys list_pops lists
+    "commands": """bitmaps elements expiry fields geo_search hashes hyperloglog keys list_pops lists
         scanning scripts sets sort sorted_algebra sorted_pops sorted_ranges sorted_sets
         stream_claims stream_groups stream_reads streams strings""",
     "net": "connection connections limits",

@@ -24,7 +24,10 @@ class Housekeeping(Service):
         scheduler.start()
 
     def _expire(self, until: float) -> bool:
-        return not self.engine.gates.loading.closed and self.expiry.run(until)
+        started = time.time()
+        unfinished = not self.engine.gates.loading.closed and self.expiry.run(until)
+        self.engine.latency.add_since("expire-cycle", started)
+        return unfinished
 
     def _evict(self, until: float) -> bool:
         keyspace = self.engine.keyspace
