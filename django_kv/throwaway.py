@@ -21,14 +21,10 @@ def throwaway_root() -> Path | None:
         if not _tests_are_running():
             return None
         begin()
-    root = Path(os.environ[VARIABLE])
-    # Parallel workers must not see each other's keys, nor each other's cache.clear().
     django_worker = getattr(sys.modules.get("django.test.runner"), "_worker_id", 0)
-    worker = django_worker or os.environ.get("PYTEST_XDIST_WORKER")
-    if worker and root.name != f"worker-{worker}":
-        root /= f"worker-{worker}"
-        os.environ[VARIABLE] = str(root)
-    return root
+    if django_worker or "PYTEST_XDIST_WORKER" in os.environ:
+        _become_a_worker()
+    return Path(os.environ[VARIABLE])
 
 
 def begin() -> None:
@@ -36,6 +32,24 @@ def begin() -> None:
     root = os.path.join(tempfile.gettempdir(), f"django-kv-test-{os.urandom(6).hex()}")
     if os.environ.setdefault(VARIABLE, root) == root:
         _created.append((os.getpid(), root))
+
+
+def _become_a_worker() -> None:
+    """Parallel workers must not see each other's keys, nor each other's cache.clear()."""
+    root = Path(os.environ[VARIABLE])
+    if not root.name.startswith("worker-"):
+        os.environ[VARIABLE] = str(root / f"worker-{os.getpid()}")
+
+
+def _after_fork() -> None:
+    """A forked worker does not load the apps again, and may start a process before all else."""
+    if VARIABLE in os.environ:
+        callers = (frame.f_code.co_qualname for frame, _ in traceback.walk_stack(sys._getframe()))
+        if "ParallelTestSuite.run" in callers:
+            _become_a_worker()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 @atexit.register

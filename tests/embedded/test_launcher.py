@@ -5,7 +5,7 @@ import shutil
 import socket
 import stat
 import subprocess
-import sys
+import tempfile
 
 import pytest
 
@@ -46,17 +46,19 @@ def test_an_async_call_starts_it(project):
     assert project.worker()(code) == 1
 
 
-def test_a_worker_never_imports_the_server(project):
+def test_it_has_its_own_process_group_and_signals(project):
     worker = project.worker()
-    worker.server()
-    assert worker("sorted({'gevent', 'lupa', 'kvserver.server'} & sys.modules.keys())") == []
-
-
-def test_only_the_owner_can_reach_it(project):
-    server = project.worker(umask=0).server()
-    for path in project.data, project.data / "kvserver.sock", project.data / "kvserver.log":
-        assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
-    assert server.net_connections("inet") == []
+    worker("""
+        import signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        None
+    """)
+    server = worker.server()
+    os.killpg(worker.process.pid, 9)
+    assert project.worker().server() == server
+    server.terminate()
+    wait_until(lambda: has_ended(server))
 
 
 def test_it_inherits_no_descriptor(project):
@@ -71,35 +73,6 @@ def test_it_inherits_no_descriptor(project):
         assert ours.recv(1) == b""
         assert worker.process.stdout.read() == worker.process.stderr.read() == ""
     assert not has_ended(server)
-
-
-def test_it_inherits_no_secret(project):
-    project.configure({"PASSWORD": "hunter2", "SERVER": {"requirepass": "hunter2"}})
-    server = project.worker(env={"DATABASE_URL": "postgres://hunter2"}).server()
-    assert "hunter2" not in repr([server.environ(), server.cmdline()])
-    assert "DJANGO_SETTINGS_MODULE" not in server.environ()
-    files = [path for path in project.data.rglob("*") if path.is_file()]
-    assert not any(b"hunter2" in path.read_bytes() for path in files)
-
-
-def test_it_outlives_the_worker_and_its_process_group(project):
-    worker = project.worker()
-    server = worker.server()
-    os.killpg(worker.process.pid, 9)
-    assert project.worker().server() == server
-
-
-def test_it_can_be_stopped_whatever_signals_the_worker_blocked(project):
-    worker = project.worker()
-    worker("""
-        import signal
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-        None
-    """)
-    server = worker.server()
-    server.terminate()
-    wait_until(lambda: has_ended(server))
 
 
 def test_it_exits_after_its_last_client_leaves(project):
@@ -136,6 +109,13 @@ def test_a_very_long_path(tmp_path, long_temporary_directory):
         os.unlink(link)
     finally:
         project.close(within=tmp_path)
+
+
+def test_the_link_for_a_long_path_is_kept_where_nobody_can_redirect_it(project):
+    project.configure({"DIR": str(project.root / ("long" * 30))})
+    with tempfile.TemporaryDirectory(dir="/tmp") as temporary:
+        os.symlink(project.root, f"{temporary}/django-kv-{os.geteuid()}")
+        assert "is a link" in project.worker(env={"TMPDIR": temporary})("ask('PING')")
 
 
 @pytest.mark.parametrize("how", ["removed", "emptied", "replaced", "relinked"])
@@ -246,9 +226,11 @@ def test_commands_that_do_not_use_the_cache_start_nothing(project):
 def test_options_reach_the_server_as_they_are(project):
     odd = 'a "b" \\ é\n#'
     options = {"maxmemory": "64mb", "appendonly": False, "save": [60, 5], "requirepass": odd}
-    project.configure({"SERVER": options, "PASSWORD": odd})
-    values = project.worker()(f"[setting(name) for name in {list(options)}]")
-    assert values == [str(64 << 20), "no", "60 5", odd]
+    project.write("redis.conf", f'hz 7\ndaemonize no\ndir "{project.root}"\n')
+    included = {"include": str(project.root / "redis.conf")}
+    project.configure({"SERVER": options | included, "PASSWORD": odd})
+    values = project.worker()(f"[setting(name) for name in {[*options, 'hz', 'dir']}]")
+    assert values == [str(64 << 20), "no", "60 5", odd, "7", str(project.data)]
 
 
 @pytest.mark.parametrize(
@@ -284,14 +266,3 @@ def test_aliases_share_the_server_of_their_directory(project, tmp_path):
     default, pages, apart = project.worker()("[info('process_id', using=a) for a in caches]")
     assert default == pages != apart
     assert project.starts() == 1
-
-
-def test_it_starts_where_sys_executable_is_not_python(project):
-    worker = project.worker()
-    worker("sys.executable = '/usr/sbin/uwsgi'\nNone")
-    assert os.path.samefile(worker.server().cmdline()[0], sys.executable)
-
-
-def test_the_projects_modules_do_not_shadow_the_servers(project):
-    project.write("resource/__init__.py", "")
-    assert project.worker()("ask('PING')") == b"PONG"

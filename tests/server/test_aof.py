@@ -96,6 +96,18 @@ def test_a_command_that_depends_on_an_unlogged_write_does_not_stop_the_start(sta
     assert f"at offset {len(encode('SELECT', 0))}: ERR no such key" in server.log
 
 
+def test_lower_limits_do_not_apply_to_what_was_logged(start_server):
+    server, size = start_server(), 2**21
+    commands = [("SETRANGE", "k", size, "a"), ("APPEND", "k", bytes(size)), ("SET", "last", 1)]
+    run_all(server.connect(), [*commands, ("SETBIT", "k", size * 24 - 1, 1)])
+    server.kill()
+    limits = ("--proto-max-bulk-len", "1mb", "--maxmemory", "1mb")
+    server = start_server(*limits, directory=server.directory)
+    wire = server.connect()
+    assert wire.pipeline([("STRLEN", "k"), ("GETRANGE", "k", size, size)]) == [size * 3, b"a"]
+    assert "Passed over" not in server.log
+
+
 def test_it_is_rewritten_as_it_grows(start_server):
     server = start_server(*AOF_ONLY, "--auto-aof-rewrite-min-size", "20kb")
     wire = run_all(server.connect(), [("INCR", "n")] * 2000)

@@ -19,6 +19,10 @@ Directives = dict[str, Any]
 RESERVED = frozenset({"dir", "unixsocket", "daemonize", "shutdown-on-removal"})
 """Changing one of these would part the server from the workers that look for it."""
 
+_NOT_FOR_TESTS = (
+    "aclfile include pidfile port replicaof shutdown-when-idle slaveof tls-port".split()
+)
+
 
 def project_directives(config: Config) -> Directives:
     """What the aliases that share `config`'s server ask of it."""
@@ -39,8 +43,7 @@ def project_directives(config: Config) -> Directives:
     if throwaway_root():
         # Even a last line of log could land in the directory while it is being removed.
         directives |= {"save": "", "appendonly": False, "logfile": ""}
-        # These belong to the project's real server.
-        for name in "port", "tls-port", "replicaof", "slaveof", "pidfile", "aclfile":
+        for name in _NOT_FOR_TESTS:
             directives.pop(name, None)
     return directives
 

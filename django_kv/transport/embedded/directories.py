@@ -18,7 +18,7 @@ SOCKET = "kvserver.sock"
 MAX_SOCKET_PATH = 103  # on macOS; Linux takes four bytes more
 
 _REMEDY = "Set OPTIONS['DIR'] in CACHES to a directory that this user owns and can write."
-_OWN_FILES = "/.gitignore\n/kvserver.*\n/data.lock\n/*.rdb\n/appendonlydir/\n/launcher/\n"
+_OWN_FILES = "/.gitignore\n/kvserver.*\n/data.lock\n/*.rdb\n/*appendonlydir/\n/launcher/\n"
 
 
 def directory(config: Config) -> Path:
@@ -100,6 +100,8 @@ def socket_address(path: Path) -> str:
     link = tempfile.gettempdir() / name
     if not _fits(link):
         link = "/tmp" / name
+    if link.parent.is_symlink():
+        raise ImproperlyConfigured(f"{link.parent} is a link, which may be another user's.")
     _claim(link.parent)
     with suppress(FileExistsError):
         link.symlink_to(target)

@@ -37,7 +37,8 @@ class Home:
     def record_launch(self, generation: Generation | None) -> None:
         if generation is None:
             self._launched_by.unlink(missing_ok=True)
-        else:
+        elif (last := self.launched_by()) is None or last.fingerprint != generation.fingerprint:
+            # Not otherwise: a server must come back even on a full disk.
             self._launched_by.write_text(generation.fingerprint)
 
     def is_served(self) -> bool:

@@ -81,16 +81,17 @@ def _start_daemon(home: Home, directives: Directives, server_lock: FileIO, deadl
     if home.log.exists() and home.log.stat().st_size > MAX_LOG_BYTES:
         home.log.replace(f"{home.log}.1")
     defaults = {
-        "daemonize": True,
         "port": 0,
         "logfile": home.log.name,
         "pidfile": "kvserver.pid",
         "shutdown-when-idle": IDLE_SECONDS,
     }
+    # Last, where no included file can override them.
+    fixed = place_directives(home.path) | {"daemonize": True}
     # The process that we wait for exits when the daemon, its child, is ready or has failed.
     starter = subprocess.run(
         program.command(),
-        input=render(place_directives(home.path) | default_memory() | defaults | directives),
+        input=render(default_memory() | defaults | directives | fixed),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         pass_fds=[server_lock.fileno()],
