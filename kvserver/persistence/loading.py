@@ -81,6 +81,7 @@ class Loading:
         with path.open("rb") as file:
             loader = RdbLoader(file, keyspace, keep_expired)
             loader.may_overwrite = merge
+            loader.reader.after_read = lambda: self._advance(before + loader.reader.offset)
             try:
                 while loader.step(1 if LOAD_DELAY.value else _RECORDS_PER_STEP):
                     self._advance(before + loader.reader.offset)

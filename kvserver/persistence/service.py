@@ -56,7 +56,7 @@ class Persistence(Service):
         if aof.enabled and not aof.is_current and not force:
             log.warning("Not shutting down while the AOF's first rewrite is under way")
             raise _cannot_shut_down()
-        is_in_aof = aof.is_current and aof.appender.retry()
+        is_in_aof = aof.is_current and aof.appender.retry() and aof.is_complete
         # A snapshot that nobody asked for need not succeed if the AOF has everything.
         may_fail = force or (is_in_aof and not save)
         if save is None:
@@ -76,7 +76,7 @@ class Persistence(Service):
         engine.before_output.append(self._save_after_flush)
         engine.on_reset_stats.append(self._reset_stats)
         self.dump_file.aux_sources.append(
-            lambda: {COVERED_BY_AOF: b"1"} if self.aof.is_current else {}
+            lambda: {COVERED_BY_AOF: b"1"} if self.aof.is_complete else {}
         )
         APPEND_ONLY.on_change(self._switch_aof)
         SAVE_RULES.on_change(self._update_disk_gate)

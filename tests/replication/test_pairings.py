@@ -19,14 +19,28 @@ def work(primary, seed, count, *others):
     if any(each.info("server")["redis_version"] < "7.4" for each in (primary, *others)):
         workload = [command for command in workload if not too_new_for_7_0(*command)]
     primary.pipeline(workload)
+    primary.has_worked = True
+
+
+def without_group_counters(data):
+    """Redis does not send these to its replicas in full, so even its own differ."""
+    for kind, _, value in data.values():
+        for group in value[b"groups"] if kind == "stream" else []:
+            del group[b"entries-read"], group[b"lag"], group[b"consumers"]
+            group[b"pending"] = [(id_, owner) for id_, owner, _ in group[b"pending"]]
+    return data
 
 
 def assert_same_data(primary, *replicas):
     wait_for_sync(primary, *replicas)
-    expected = data_set(primary)
+    redis_led = any(
+        n.server.kind == "redis" and hasattr(n, "has_worked") for n in (primary, *replicas)
+    )
+    view = without_group_counters if redis_led else dict
+    expected = view(data_set(primary))
     assert expected
     for replica in replicas:
-        assert data_set(replica) == expected
+        assert view(data_set(replica)) == expected
         assert replica.info("stats")["unexpected_error_replies"] == "0"
 
 
