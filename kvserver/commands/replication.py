@@ -8,7 +8,7 @@ from kvserver.engine.client import REPLICA, Client
 from kvserver.engine.command import Family
 from kvserver.persistence.service import Persistence
 from kvserver.replication import failover
-from kvserver.replication.link import UP
+from kvserver.replication.link import ALREADY_PRIMARY, UP
 from kvserver.replication.replicas import ONLINE, Replica
 from kvserver.replication.service import HOST, Replication
 from kvserver.replication.upstream import Address
@@ -93,7 +93,7 @@ def psync(client: Client, args: list[bytes]) -> Reply:
 
 def _take_over(replication: Replication, stream_id: bytes) -> None:
     if replication.link is None:
-        raise CommandError("ERR PSYNC FAILOVER can't be sent to a master.")
+        raise CommandError(ALREADY_PRIMARY)
     if stream_id != replication.history.id:
         raise CommandError("ERR PSYNC FAILOVER replid must match my replid.")
     replication.promote()

@@ -18,7 +18,7 @@ from kvserver.persistence.service import Persistence
 from kvserver.replication.acknowledger import Acknowledger
 from kvserver.replication.applier import Applier
 from kvserver.replication.replicas import Replicas
-from kvserver.replication.upstream import Address, LinkError, Upstream, unexpected
+from kvserver.replication.upstream import Address, LinkError, Refusal, Upstream
 
 IGNORE_DISK_ERRORS = Flag(
     "replica-ignore-disk-write-errors",
@@ -32,6 +32,8 @@ CONNECTING = "connecting"
 HANDSHAKE = "handshake"
 SYNCING = "sync"
 UP = "connected"
+
+ALREADY_PRIMARY = "ERR PSYNC FAILOVER can't be sent to a master."
 
 _FULL_SYNC = re.compile(rb"\+FULLRESYNC (\w{40}) (\d{1,18})")
 _PARTIAL_SYNC = re.compile(rb"\+CONTINUE(?: (\w{40}))?")
@@ -76,6 +78,8 @@ class Link:
     def stop(self) -> None:
         """From here on the link changes nothing, though its greenlet ends a little later."""
         self._stopped = True
+        if self._acknowledger is not None:
+            self._acknowledger.in_sync = False
         self._greenlet.kill(block=False)
 
     def acknowledge(self) -> None:
@@ -102,8 +106,6 @@ class Link:
             except Exception:
                 log.exception("The link to the primary failed")
                 problem = "internal error"
-            if self._stopped:
-                return
             if self.state == UP:
                 self.down_since = time.monotonic()
                 if self.down_since - started > _LONGEST_RETRY_SECONDS:
@@ -120,8 +122,14 @@ class Link:
         upstream = self.upstream = Upstream(self.address, self._count_input)
         cleanup.callback(upstream.close)
         self._enter(HANDSHAKE)
-        upstream.greet()
-        full_sync = self._ask_to_sync(upstream)
+        try:
+            upstream.greet()
+            full_sync = self._ask_to_sync(upstream)
+        except Refusal as refusal:
+            # It may have taken over at an earlier attempt, whose answer was lost.
+            self._report_takeover(refusal.reply == b"-" + ALREADY_PRIMARY.encode())
+            raise
+        self._report_takeover(True)
         acknowledger = self._acknowledger = Acknowledger(upstream, self._history, self._persistence)
         cleanup.callback(gevent.spawn(acknowledger.run).kill, block=False)
         if full_sync is not None:
@@ -141,18 +149,21 @@ class Link:
         self._check_running()
         full = _FULL_SYNC.fullmatch(reply)
         partial = history.backlog and _PARTIAL_SYNC.fullmatch(reply)
-        on_takeover, self.on_takeover = self.on_takeover, None
-        if on_takeover is not None:
-            on_takeover(bool(full or partial))
         if full:
             return full[1], int(full[2])
         if not partial:
-            raise unexpected("PSYNC", reply)
+            raise Refusal("PSYNC", reply)
         log.info("Partial resync with the primary %s", self.address)
         if partial[1] and partial[1] != history.id:
             history.branch(partial[1])
             self._replicas.drop_all()  # they learn the new id when they come back
         return None
+
+    def _report_takeover(self, done: bool) -> None:
+        self._check_running()
+        on_takeover, self.on_takeover = self.on_takeover, None
+        if on_takeover is not None:
+            on_takeover(done)
 
     def _replace_data(self, upstream: Upstream, stream_id: bytes, offset: int) -> None:
         """Our own data stands until the whole snapshot has arrived and loaded."""
@@ -174,7 +185,7 @@ class Link:
         self._replicas.drop_all()
         self._history.adopt(stream_id, offset, loaded.aux)
         persistence.dump_file.cancel()
-        persistence.dump_file.attempts.scheduled = bool(SAVE_RULES.value)
+        persistence.dump_file.attempts.scheduled |= bool(SAVE_RULES.value)
         if persistence.aof.enabled:
             persistence.aof.start()
         log.info("Loaded %d keys from the primary", loaded.keys_loaded)

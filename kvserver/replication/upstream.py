@@ -29,7 +29,7 @@ ANNOUNCED_PORT = Integer(
 )
 SOURCE_ADDRESS = Text("bind-source-addr", "", "The local address from which a replica connects.")
 
-_READ_SIZE = 256 * 1024
+_READ_SIZE = 64 * 1024
 _LONGEST_LINE = 1024
 _SNAPSHOT_HEADER = re.compile(rb"\$(?:(\d{1,18})|EOF:(.{40}))")
 
@@ -44,6 +44,12 @@ class Address(NamedTuple):
 
 class LinkError(Exception):
     """The message goes in the log, after the primary's address."""
+
+
+class Refusal(LinkError):
+    def __init__(self, question: str, reply: bytes) -> None:
+        super().__init__(f"it answered {question} with {quote(reply[:200])}")
+        self.reply = reply
 
 
 class Upstream:
@@ -64,13 +70,11 @@ class Upstream:
             self.socket = client_context(gevent.ssl.SSLContext).wrap_socket(self.socket)
         if PASSWORD.value:
             login = [to_bytes(text) for text in (USER.value, PASSWORD.value) if text]
-            if (reply := self.ask(b"AUTH", *login)) != b"+OK":
-                raise unexpected("masterauth", reply)
-        self.ask(b"REPLCONF", b"listening-port", b"%d" % _own_port())
+            self._tell(b"AUTH", *login)
+        self._tell(b"REPLCONF", b"listening-port", b"%d" % _own_port())
         if ANNOUNCED_HOST.value:
-            self.ask(b"REPLCONF", b"ip-address", to_bytes(ANNOUNCED_HOST.value))
-        # Whatever it thinks of these, its answer to PSYNC will tell.
-        self.ask(b"REPLCONF", b"capa", b"eof", b"capa", b"psync2")
+            self._tell(b"REPLCONF", b"ip-address", to_bytes(ANNOUNCED_HOST.value))
+        self._tell(b"REPLCONF", b"capa", b"eof", b"capa", b"psync2")
 
     def ends(self) -> tuple[str, str]:
         """The primary's address and ours."""
@@ -109,7 +113,7 @@ class Upstream:
         line = self._read_line()
         header = _SNAPSHOT_HEADER.fullmatch(line)
         if header is None:
-            raise unexpected("the request for a snapshot", line)
+            raise Refusal("the request for a snapshot", line)
         mark = header[2] or b""
         self.snapshot_size = int(header[1] or 0)
         data = b""
@@ -126,6 +130,11 @@ class Upstream:
             self.snapshot_received += certain
             data = data[certain:]
 
+    def _tell(self, *args: bytes) -> None:
+        if (reply := self.ask(*args)) != b"+OK":
+            # An error about an unknown command quotes its arguments.
+            raise Refusal(args[0].decode(), reply.partition(b", with args")[0])
+
     def _read_line(self) -> bytes:
         """A primary that is preparing its answer sends bare newlines."""
         data = b""
@@ -135,10 +144,6 @@ class Upstream:
             data = (data + self.receive()).lstrip(b"\n")
         line, _, self._buffer = data.partition(b"\n")
         return line.removesuffix(b"\r")
-
-
-def unexpected(question: str, reply: bytes) -> LinkError:
-    return LinkError(f"it answered {question} with {quote(reply[:200])}")
 
 
 def _own_port() -> int:

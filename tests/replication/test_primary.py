@@ -163,10 +163,11 @@ def test_a_failover_can_time_out_be_aborted_or_be_forced(start_node):
     assert replica("GET", "n") == b"3"
 
 
-def test_a_failover_that_is_refused_leaves_the_primary(start_node):
+@pytest.mark.parametrize("denied", ["-psync", "-replconf"])
+def test_a_failover_that_is_refused_leaves_the_primary(denied, start_node):
     primary = start_node()
     replica = start_node(of=primary)
-    replica("ACL", "SETUSER", "default", "-psync")
+    replica("ACL", "SETUSER", "default", denied)
     assert primary.pipeline([("FAILOVER",), ("INCR", "n")]) == [b"OK", 1]
     wait_for_sync(primary, replica)
     assert (failover_state(primary), syncs(primary)[0]) == ("no-failover", 1)

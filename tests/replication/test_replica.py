@@ -11,6 +11,7 @@ from support.links import Relay, is_linked, syncs, wait_for_sync
 from support.servers import free_port, wait_until
 from support.stored import refusal_to_start, wait_for_children
 from support.wire import encode
+from support.workload import commands
 
 READ_ONLY = "READONLY You can't write against a read only replica."
 QUIET = ("--repl-ping-replica-period", 3600)
@@ -78,7 +79,7 @@ def test_a_cut_transfer_leaves_its_data(start_node):
     with Relay(primary.server.address) as relay:
         relay.cut(after=50_000)
         replica("REPLICAOF", *relay.address)
-        wait_until(lambda: relay.cuts and not replica.info()["master_sync_in_progress"] == "1")
+        wait_until(lambda: relay.cuts and replica.info()["master_sync_in_progress"] == "0")
         assert replica("KEYS", "*") == [b"ours"]
         replica("CONFIG", "SET", "replica-serve-stale-data", "no")
         assert replica("GET", "ours").startswith("MASTERDOWN")
@@ -256,3 +257,15 @@ def test_a_rewritten_configuration_keeps_the_role(start_node, tmp_path):
 )
 def test_a_mistyped_primary_stops_the_start(words, complaint, start_server):
     assert complaint in refusal_to_start(start_server("--replicaof", *words, wait=False))
+
+
+def test_no_read_removes_what_the_primary_may_yet_renew(start_node):
+    primary = start_node()
+    replica = start_node(of=primary)
+    primary.pipeline([("DEBUG", "SET-ACTIVE-EXPIRE", 0), *commands(0, 2000), ("SELECT", 0)])
+    keys = primary("KEYS", "*")
+    primary.pipeline([["MULTI"], *(["PEXPIRE", key, 1] for key in keys), ["EXEC"]])
+    wait_for_sync(primary, replica)
+    wait_until(lambda: replica("KEYS", "*") == [])
+    replica.pipeline([*commands(1, 6000), ("SELECT", 0)])
+    assert replica("DBSIZE") == len(keys)
