@@ -29,7 +29,7 @@ REWRITE_MIN_SIZE = Size(
 )
 
 _BASE_AUX = {b"aof-base": b"1"}
-_LONGEST_RETRY_SECONDS = 60
+_LONGEST_RETRY_SECONDS = 300
 
 
 class Aof:

@@ -107,7 +107,7 @@ def in_background(
     future = _disk_thread.submit(work)
     if then is not None:
         loop = gevent.get_hub().loop
-        future.add_done_callback(lambda _: loop.run_callback_threadsafe(then, future.exception()))
+        future.add_done_callback(lambda done: loop.run_callback_threadsafe(then, done.exception()))
     return future
 
 

@@ -61,6 +61,14 @@ def test_it_has_its_own_process_group_and_signals(project):
     wait_until(lambda: has_ended(server))
 
 
+def test_a_worker_that_dies_while_starting_it_leaves_a_proper_server(project):
+    die = "subprocess.Popen.communicate = lambda *args, **kwargs: os._exit(9)"
+    code = f"import os, subprocess; from django.core.cache import cache; {die}; cache.get('k')"
+    project.run("-c", code, status=9)
+    assert project.worker()("setting('port')") == "0"
+    assert project.starts() == 1
+
+
 def test_it_inherits_no_descriptor(project):
     ours, theirs = socket.socketpair()
     with ours, theirs:
@@ -239,6 +247,7 @@ def test_options_reach_the_server_as_they_are(project):
         ({"maxmemry": 1}, "['maxmemry']: unknown directive; did you mean maxmemory?"),
         ({"maxmemory": "lots"}, "['maxmemory']: argument must be a memory value"),
         ({"DIR": "/elsewhere"}, " cannot set 'DIR'"),
+        ({"requirepass": "x" * 2**21}, " is too long"),
     ],
 )
 def test_a_bad_option_is_named(project, options, message):

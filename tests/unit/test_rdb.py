@@ -3,6 +3,7 @@
 For a longer search: FUZZ_CASES=1000000 FUZZ_SEED=7 pytest --timeout=0 <this file>
 """
 
+import io
 import os
 import random
 import struct
@@ -11,9 +12,11 @@ import tracemalloc
 import pytest
 
 from kvserver.persistence.rdb_file import RdbLoader
-from kvserver.rdb.format import RdbError, crc64
+from kvserver.rdb.decode import read_value
+from kvserver.rdb.format import LIST, RdbError, crc64
 from kvserver.rdb.listpack import ListpackBuilder, unpack_listpack
 from kvserver.rdb.payload import dump_value, load_value
+from kvserver.rdb.reader import Reader
 from kvserver.resp.errors import CommandError
 from kvserver.store.keyspace import Keyspace
 from support.stored import FAR_FUTURE, NUMBERS, every_type, run_all
@@ -176,3 +179,11 @@ def test_a_damaged_file_never_loads(samples, tmp_path):
         if not damaged.startswith(whole):
             with pytest.raises(RdbError):
                 load_file(damaged)
+
+
+def test_the_reader_calls_back_in_the_middle_of_a_huge_value():
+    body = b"\x80" + (5000).to_bytes(4) + string(bytes(1000)) * 5000
+    reader, offsets = Reader(b"", io.BytesIO(body), len(body)), []
+    reader.after_read = lambda: offsets.append(reader.offset)
+    assert read_value(reader, LIST).length() == 5000
+    assert [round(offset / 2**20) for offset in offsets] == [0, 1, 2, 3, 4]

@@ -1,5 +1,6 @@
 """Makes sure that exactly one server runs in a project's directory."""
 
+import os
 import subprocess
 import time
 from io import FileIO
@@ -88,21 +89,33 @@ def _start_daemon(home: Home, directives: Directives, server_lock: FileIO, deadl
     }
     # Last, where no included file can override them.
     fixed = place_directives(home.path) | {"daemonize": True}
-    # The process that we wait for exits when the daemon, its child, is ready or has failed.
-    starter = subprocess.run(
-        program.command(),
-        input=render(default_memory() | defaults | directives | fixed),
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        pass_fds=[server_lock.fileno()],
-        env=program.environment(),
-        cwd=home.path,
-        umask=0o077,
-        start_new_session=True,
-        timeout=max(deadline - time.monotonic(), MIN_PATIENCE),
-        check=False,
-    )
+    with _pipe_holding(render(default_memory() | defaults | directives | fixed)) as configuration:
+        # The process that we wait for exits when the daemon, its child, is ready or has failed.
+        starter = subprocess.run(
+            program.command(),
+            stdin=configuration,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            pass_fds=[server_lock.fileno()],
+            env=program.environment(),
+            cwd=home.path,
+            umask=0o077,
+            start_new_session=True,
+            timeout=max(deadline - time.monotonic(), MIN_PATIENCE),
+            check=False,
+        )
     return starter.stderr.decode(errors="replace")
+
+
+def _pipe_holding(data: bytes) -> FileIO:
+    """Filled beforehand: were we killed in between, the server would run with no configuration."""
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    with FileIO(writing, "w") as pipe:
+        if pipe.write(data) != len(data):
+            os.close(reading)
+            raise ImproperlyConfigured("OPTIONS['SERVER'] is too long. Let it `include` a file.")
+    return FileIO(reading)
 
 
 def _failure(home: Home, complaint: str) -> Exception:
