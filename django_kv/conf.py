@@ -13,6 +13,7 @@ from django.utils.module_loading import import_string
 
 from django_kv.keys import OWN_ROOT, Keyspace
 from django_kv.location import Location, parse_location
+from django_kv.stand_in import for_this_run
 
 # The query parameters that hosting providers put in URLs, under redis-py's names.
 _URL_PARAMETERS = {
@@ -90,6 +91,7 @@ class Config:
 
     dir: str | None = _option(_path)
     server: Mapping[str, Any] | None = _option(_directives, secret=True)
+    test_location: object = _option(_as_given, secret=True)
 
     username: str | None = _option(_text)
     password: str | None = _option(_text, secret=True)
@@ -119,10 +121,11 @@ _PARSERS = {each.name.upper(): each.metadata["parse"] for each in fields(Config)
 
 def parse_config(location: str | Sequence[str] | None, params: Mapping[str, Any]) -> Config:
     """Check what Django gives a cache backend. Raises ImproperlyConfigured."""
-    parsed = parse_location(location)
-    given = params.get("OPTIONS") or {}
-    if not isinstance(given, Mapping):
+    if not isinstance(params.get("OPTIONS") or {}, Mapping):
         raise ImproperlyConfigured("OPTIONS must be a dict.")
+    params = for_this_run({**params, "LOCATION": location})
+    parsed = parse_location(params["LOCATION"])
+    given = params.get("OPTIONS") or {}
     if parsed.parameters.keys() - _URL_PARAMETERS.keys():
         known = ", ".join(["db", *_URL_PARAMETERS])
         raise ImproperlyConfigured(f"The query in LOCATION may hold only these: {known}.")

@@ -97,8 +97,9 @@ def test_a_write_can_wait_for_a_replica(tmp_path, use_cache):
         wait_until(lambda: client.run(client.replicated(Write("INCR", "n"), 0.05))[1])
 
 
-def test_a_site_survives_the_death_of_its_primary(tmp_path, use_cache):
-    with Backend("sentinel", tmp_path, password=PASSWORD) as backend:
+@pytest.mark.parametrize("kind", ["kvserver", "redis"])
+def test_a_site_survives_the_death_of_its_primary(kind, tmp_path, use_cache):
+    with Backend("sentinel", tmp_path, password=PASSWORD, kind=kind) as backend:
         sentinels = [backend.connect(each) for each in backend.sentinels]
         with pytest.raises(AuthenticationFailed):
             use_cache(backend.location).run(Command("PING"))

@@ -13,15 +13,17 @@ SLOTS = 16384
 class Backend:
     """`name` is "kvserver" (over a Unix socket), "redis" (over TCP), "sentinel" or "cluster".
 
-    `servers` lists the data servers, primaries first. `flags` go to each of them.
+    `servers` lists the data servers, primaries first. `flags` go to each of them. `kind` is
+    the program that holds the data in "redis" and "sentinel".
     """
 
-    def __init__(self, name, directory, *flags, password=None, replicas=None):
+    def __init__(self, name, directory, *flags, password=None, replicas=None, kind="redis"):
         self.name = name
         self.directory = directory
         self.servers = []
         self.sentinels = []
         self._flags = (*NO_PERSISTENCE, "--enable-debug-command", "local", *flags)
+        self._kind = kind
         self._password = password
         self._replicas = int(name == "sentinel") if replicas is None else replicas
         self._cleanup = ExitStack()
@@ -53,9 +55,9 @@ class Backend:
         return f"{scheme}://{login}{','.join(f'127.0.0.1:{each.port}' for each in servers)}{path}"
 
     def _start_redis(self):
-        primary = self._start("redis", "--repl-diskless-sync-delay", 0)
+        primary = self._start(self._kind, "--repl-diskless-sync-delay", 0)
         for _ in range(self._replicas):
-            self._start("redis", "--replicaof", *primary.address)
+            self._start(self._kind, "--replicaof", *primary.address)
         wire = self.connect(primary)
         wait_until(lambda: str(wire.info("replication")).count("online") == self._replicas)
         urls = [self._url("redis", [server]) for server in self.servers]
