@@ -160,6 +160,15 @@ def test_tls_with_a_client_certificate(redis, cache_at, tmp_path):
     assert cache_at(f"{url}?ssl_cert_reqs=none", TLS_CERT_FILE=pem).has_key("a")
 
 
+async def test_redis_py_starts_the_embedded_server_too(use_cache, tmp_path):
+    use_cache("", OPTIONS={"DIR": tmp_path})
+    cache = caches["default"]
+    async with cache.get_redis_client(asynchronous=True) as redis:
+        await redis.set(":1:n", 5)
+    assert (cache.get_redis_client().incr(":1:n"), cache.get("n")) == (6, 6)
+    cache.get_redis_client().shutdown(nosave=True)
+
+
 def echo_many(cache, name):
     for number in range(100):
         assert cache.execute("ECHO", f"{name}{number}") == f"{name}{number}".encode()

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import pytest
+import trustme
 from django.core.cache import caches
 from django.core.exceptions import ImproperlyConfigured
 
@@ -18,7 +19,7 @@ from django_kv.ratelimit import RateLimiter
 from django_kv.sessions import SessionStore
 from django_kv.transport import Batch, Command, Write
 from support.backends import SERVICE, Backend
-from support.servers import free_port, wait_until
+from support.servers import NO_PERSISTENCE, free_port, wait_until
 
 PASSWORD = "s3cret"
 
@@ -223,3 +224,32 @@ def test_a_cluster_reads_from_replicas_and_follows_a_promotion(tmp_path, use_cac
                 return client.run(Write("INCR", "b"))
 
         assert wait_until(incremented) == 2
+
+
+@pytest.mark.parametrize("kind", ["sentinel", "cluster"])
+def test_over_tls(kind, tmp_path, start_server, use_cache, either_way):
+    authority, port = trustme.CA(), free_port()
+    authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")
+    identity = authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem
+    identity.write_to_path(pem := tmp_path / "identity.pem")
+    tls = ("--tls-cert-file", pem, "--tls-key-file", pem, "--tls-ca-cert-file", ca)
+    flags = (*NO_PERSISTENCE, *tls, "--tls-port", port)
+    if kind == "cluster":
+        flags += ("--cluster-enabled", "yes", "--tls-cluster", "yes", "--cluster-port", free_port())
+        wire = start_server(*flags, kind="redis").connect()
+        wire("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        wait_until(lambda: b"state:ok" in wire("CLUSTER", "INFO"))
+        location = f"rediss+cluster://127.0.0.1:{port}"
+    else:
+        start_server(*flags, kind="redis")
+        (config := tmp_path / "sentinel.conf").write_text(f"sentinel monitor m 127.0.0.1 {port} 1")
+        tls += ("--tls-port", port := free_port(), "--tls-replication", "yes")
+        start_server("--sentinel", *tls, kind="redis", config=config)
+        location = f"rediss+sentinel://127.0.0.1:{port}/m"
+
+    use_cache(location, OPTIONS={"TLS_CA_FILE": ca, "TLS_CERT_FILE": pem})
+    assert either_way(caches["default"]).incr("n", create=True) == 1
+    assert caches["default"].get_redis_client().get(":1:n") == b"1"
+    use_cache(location, OPTIONS={"TLS_CERT_FILE": pem})
+    with pytest.raises(Unavailable, match="certificate verify failed"):
+        either_way(caches["default"]).get("n")
