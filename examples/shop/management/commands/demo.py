@@ -2,6 +2,7 @@ import secrets
 
 from django.contrib.auth import get_user_model
 from django.core.management import BaseCommand, call_command
+from shop import samples
 from shop.models import Product
 
 
@@ -16,6 +17,7 @@ class Command(BaseCommand):
         call_command("migrate", verbosity=0)
         if not Product.objects.exists():
             call_command("loaddata", "coffees", verbosity=0)
+            samples.load()
 
         password = secrets.token_urlsafe(12)
         admin, _ = get_user_model().objects.get_or_create(

@@ -1,0 +1,62 @@
+"""Names are bytes. This turns them into text for pages, forms and URLs, and back."""
+
+import hashlib
+import re
+from urllib.parse import urlencode
+
+from django_kv.keys import escape_glob
+
+LONGEST_LABEL = 300
+LONGEST_QUERY = 1500
+"""Web servers refuse a URL much longer than twice this."""
+START_IN_QUERY = 100
+
+_ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|\\)")
+
+
+def show(data: bytes) -> str:
+    r"""Write what cannot be seen or typed as \xNN, and double each backslash."""
+    text = data.decode(errors="surrogateescape").replace("\\", "\\\\")
+    if not text.isprintable():
+        text = "".join(char if char.isprintable() else _hex_escapes(char) for char in text)
+    return re.sub(r"\A | \Z", r"\\x20", text)
+
+
+def parse(text: str) -> bytes:
+    """The inverse of `show`."""
+    return _ESCAPE.sub(_unescape, text.encode())
+
+
+def parse_glob(text: str) -> bytes:
+    """Like `parse`, but an escaped byte matches only itself."""
+    return _ESCAPE.sub(lambda found: literal_glob(_unescape(found)), text.encode())
+
+
+def literal_glob(data: bytes) -> bytes:
+    return escape_glob(data.decode("latin-1")).encode("latin-1")
+
+
+def label(data: bytes) -> str:
+    if len(data) > LONGEST_LABEL:
+        return f"{show(data[:LONGEST_LABEL])}…"
+    return show(data) or "(empty)"
+
+
+def digest(key: bytes) -> str:
+    return hashlib.sha256(key).hexdigest()
+
+
+def key_query(key: bytes) -> str:
+    """The query string that names a key. One too long for a URL goes by its start and digest."""
+    query = urlencode({"key": show(key[:LONGEST_QUERY])})
+    if len(query) < LONGEST_QUERY:
+        return query
+    return urlencode({"key": show(key[:START_IN_QUERY]), "digest": digest(key)})
+
+
+def _hex_escapes(char: str) -> str:
+    return "".join(f"\\x{byte:02x}" for byte in char.encode(errors="surrogateescape"))
+
+
+def _unescape(found: re.Match[bytes]) -> bytes:
+    return bytes([int(found[1], 16)]) if found[1] else b"\\"

@@ -1,0 +1,59 @@
+"""Puts the pages on an AdminSite."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest
+from django.urls import URLPattern, path
+
+from django_kv.admin.views import coordination, edits, keys, server, value
+from django_kv.admin.views.page import Page, may
+
+# The admin's own links need the names "changelist", "add" and "change".
+ROUTES: list[tuple[str, str, type[Page]]] = [
+    ("", "changelist", keys.KeyList),
+    ("namespaces/", "namespaces", keys.Namespaces),
+    ("memory/", "memory", keys.MemoryReport),
+    ("delete-matching/", "delete_matching", keys.DeleteMatching),
+    ("value/", "value", value.KeyDetail),
+    ("value/item/", "item", value.ItemDetail),
+    ("add/", "add", edits.AddKey),
+    ("value/add/", "add_item", edits.AddItem),
+    ("value/edit/", "edit", edits.EditItem),
+    ("value/remove/", "remove", edits.RemoveItem),
+    ("value/rename/", "rename", edits.Rename),
+    ("value/ttl/", "ttl", edits.SetTTL),
+    ("value/delete/", "delete", edits.DeleteKey),
+    ("overview/", "overview", server.Overview),
+    ("slow-log/", "slow_log", server.SlowLog),
+    ("clients/", "clients", server.Clients),
+    ("history/", "history", server.History),
+    ("locks/", "locks", coordination.Locks),
+    ("locks/release/", "release", coordination.Release),
+    ("limiters/", "limiters", coordination.Limiters),
+    ("limiters/reset/", "reset", coordination.Reset),
+    ("sessions/", "users", coordination.Users),
+    ("sessions/user/", "sessions", coordination.Sessions),
+    ("sessions/revoke/", "revoke", coordination.Revoke),
+    ("<path:object_id>/change/", "change", value.FromHistory),
+]
+
+
+class KeyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
+    def get_urls(self) -> list[URLPattern]:
+        return [
+            path(route, page.on_site(self.admin_site), name=f"django_kv_key_{name}")
+            for route, name, page in ROUTES
+        ]
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return may(request, "list_keys")
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return may(request, "change_keys")
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return may(request, "change_keys")
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return may(request, "delete_keys")

@@ -1,0 +1,157 @@
+"""What every page shares: the alias, permissions, links, history, and outages."""
+
+from collections.abc import Callable
+from typing import Any, Self
+from urllib.parse import urlencode
+
+import django
+from django.contrib import messages
+from django.contrib.admin import AdminSite
+from django.contrib.admin.models import LogEntry
+from django.contrib.contenttypes.models import ContentType
+from django.core.exceptions import BadRequest, ImproperlyConfigured, PermissionDenied
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
+from django.template.response import TemplateResponse
+from django.urls import reverse, reverse_lazy
+from django.views import View
+
+from django_kv.admin.walking import Walk
+from django_kv.conf import kv_aliases
+from django_kv.exceptions import KVError, OutcomeUnknown, ReplyError
+from django_kv.models import Key
+from django_kv.transport import Client, get_client, on_every_primary
+
+TABS = {
+    "overview": "Overview",
+    "changelist": "Keys",
+    "memory": "Memory",
+    "locks": "Locks",
+    "limiters": "Limiters",
+    "users": "Sessions",
+    "slow_log": "Slow log",
+    "clients": "Clients",
+    "history": "History",
+}
+
+
+def may(request: HttpRequest, *permissions: str) -> bool:
+    """No permission is of use without the one to list keys."""
+    needed = [f"django_kv.{name}" for name in ("list_keys", *permissions)]
+    return request.user.has_perms(needed)
+
+
+class Links:
+    """`links["locks"]` is that page's URL for one alias. More can follow it after an `&`."""
+
+    def __init__(self, site: AdminSite, alias: str) -> None:
+        self._site = site
+        self._query = urlencode({"cache": alias})
+        self._known: dict[str, str] = {}
+
+    def __getitem__(self, name: str) -> str:
+        if name not in self._known:
+            path = reverse(f"admin:django_kv_key_{name}", current_app=self._site.name)
+            self._known[name] = f"{path}?{self._query}"
+        return self._known[name]
+
+
+class Page(View):
+    site: AdminSite = None  # type: ignore[assignment]
+    permissions: tuple[str, ...] = ()
+    tab = "changelist"
+    title = ""
+    template = ""
+
+    @classmethod
+    def on_site(cls: type[Self], site: AdminSite) -> Callable[..., HttpResponse]:
+        view: Any = site.admin_view(cls.as_view(site=site))
+        view.login_url = reverse_lazy("admin:login", current_app=site.name)
+        return view  # type: ignore[no-any-return]
+
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        if not may(request, *self.permissions):
+            raise PermissionDenied
+        request.current_app = self.site.name
+        self.aliases = kv_aliases()
+        self.alias = request.GET.get("cache", next(iter(self.aliases), "default"))
+        if self.aliases and self.alias not in self.aliases:
+            raise Http404("CACHES has no KVCache of that alias.")
+        self.links = Links(self.site, self.alias)
+        self.location = ""
+        try:
+            self.client: Client = get_client(self.alias)
+            self.location = str(self.client.config.location)
+            return self.prepare() or super().dispatch(request, *args, **kwargs)
+        except (KVError, ImproperlyConfigured) as error:
+            return self._failure(error)
+
+    def prepare(self) -> HttpResponse | None:
+        """Runs before `get` or `post`. A response takes their place."""
+        return None
+
+    def render(self, template: str = "", status: int = 200, **context: Any) -> HttpResponse:
+        common = {
+            **self.site.each_context(self.request),
+            "title": self.title or TABS[self.tab],
+            "opts": Key._meta,
+            "page": self,
+            "links": self.links,
+            "may": perms_of(self.request),
+            "tabs": [(label, self.links[name], name == self.tab) for name, label in TABS.items()],
+            "section": {"label": TABS[self.tab], "url": self.links[self.tab]},
+            "aliases": [(name, Links(self.site, name)[self.tab]) for name in self.aliases],
+            "breadcrumbs_are_a_list": django.VERSION >= (6, 1),
+        }
+        name = f"django_kv/admin/{template or self.template}.html"
+        return TemplateResponse(self.request, name, common | context, status=status)
+
+    def finish(self, message: str, url: str, level: int = messages.SUCCESS) -> HttpResponse:
+        messages.add_message(self.request, level, message)
+        return HttpResponseRedirect(url)
+
+    def record(self, flag: int, subject: str, change: str, query: str = "") -> None:
+        """Add to the admin's history, which never holds a value. `query` names a key."""
+        LogEntry.objects.create(
+            user_id=self.request.user.pk,
+            content_type=ContentType.objects.get_for_model(Key),
+            object_id=query and f"{urlencode({'cache': self.alias})}&{query}",
+            object_repr=subject[:200],
+            action_flag=flag,
+            change_message=f"{change} (cache “{self.alias}”)",
+        )
+
+    def posted(self, name: str) -> str:
+        if name not in self.request.POST:
+            raise BadRequest(f"The form has no {name}.")
+        return str(self.request.POST[name])
+
+    def resume(self, *scope: object) -> Walk:
+        """The walk that the request continues, or a new one."""
+        whose = type(self).__name__, self.alias, *scope
+        return Walk.resume(repr(whose), self.request.POST.get("walk"))
+
+    def progress(self, walk: Walk, *, goes_on: bool) -> dict[str, Any]:
+        """The context of walk.html. With `goes_on`, the page continues the walk by itself."""
+        if walk.done:
+            return {"walk": walk, "next": "done"}
+        total = sum(self.client.run(on_every_primary("DBSIZE", idempotent=True)).values())
+        return {
+            "walk": walk,
+            "next": "auto" if goes_on else "ask",
+            "total": total,
+            "percent": min(99, 100 * walk.examined // max(total, 1)),
+        }
+
+    def _failure(self, error: Exception) -> HttpResponse:
+        if isinstance(error, ImproperlyConfigured):
+            title = "This cache is not set up"
+        elif isinstance(error, ReplyError):
+            title = "The server refused"
+        else:
+            title = "The server cannot be reached"
+        in_doubt = isinstance(error, OutcomeUnknown) and self.request.method == "POST"
+        return self.render("failure", status=503, title=title, error=error, in_doubt=in_doubt)
+
+
+def perms_of(request: HttpRequest) -> dict[str, bool]:
+    return {name: may(request, name) for name in ("read_values", "change_keys", "delete_keys")}

@@ -1,0 +1,43 @@
+"""The pages about the server as a whole."""
+
+from django.contrib.admin.models import LogEntry
+from django.contrib.contenttypes.models import ContentType
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+
+from django_kv.admin import status
+from django_kv.admin.views.page import Page, may
+from django_kv.admin.walking import PAGE
+from django_kv.models import Key
+
+
+class Overview(Page):
+    tab = template = "overview"
+
+    def get(self, request: HttpRequest) -> HttpResponse:
+        return self.render(**status.overview(self.client))
+
+
+class SlowLog(Page):
+    tab = template = "slow_log"
+
+    def get(self, request: HttpRequest) -> HttpResponse:
+        rows = status.slow_log(self.client, with_arguments=may(request, "read_values"))
+        return self.render(rows=rows)
+
+
+class Clients(Page):
+    tab = template = "clients"
+
+    def get(self, request: HttpRequest) -> HttpResponse:
+        rows, count = status.clients(self.client)
+        return self.render(rows=rows, count=count)
+
+
+class History(Page):
+    tab = template = "history"
+
+    def get(self, request: HttpRequest) -> HttpResponse:
+        entries = LogEntry.objects.filter(content_type=ContentType.objects.get_for_model(Key))
+        pages = Paginator(entries.select_related("user").order_by("-pk"), PAGE)
+        return self.render(entries=pages.get_page(request.GET.get("page")))
