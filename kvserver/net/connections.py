@@ -29,13 +29,13 @@ class Connections:
         self._before_sleep.start(self.end_turn)
 
     def begin_turn(self) -> None:
+        # Taken first, so that a client who uses up its share of this turn gets no second one.
+        runnable, self.runnable = self.runnable, []
         # libev reports sockets last first, and clients are served in order of arrival.
         while self.readable:
             self.readable.pop().on_readable()
-        if self.runnable:
-            runnable, self.runnable = self.runnable, []
-            for connection in runnable:
-                connection.run_requests()
+        for connection in runnable:
+            connection.run_requests()
 
     def end_turn(self) -> None:
         engine = self.engine

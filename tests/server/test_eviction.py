@@ -131,3 +131,13 @@ def test_a_pause_delays_a_write_that_needs_room(limited):
         [("MULTI",), ("SET", "large", VALUE * 1500), ("CLIENT", "PAUSE", 200, "WRITE"), ("EXEC",)]
     )
     assert kv("SET", "k", "v") == b"OK"
+
+
+def test_the_latency_monitor_sees_expiry_and_eviction(limited):
+    kv = limited("allkeys-lru", "--latency-monitor-threshold", 1, "--maxmemory", 0)
+    names = range(40_000)
+    kv("MSET", *(part for name in names for part in (name, "v")))
+    kv.pipeline([("MULTI",), *(("PEXPIRE", name, 1) for name in names[::2]), ("EXEC",)])
+    wait_until(lambda: kv("LATENCY", "HISTORY", "expire-cycle"))
+    kv.pipeline([("CONFIG", "SET", "maxmemory", 100_000), ("PING",)])
+    assert kv("LATENCY", "HISTORY", "eviction-cycle")

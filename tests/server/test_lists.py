@@ -145,3 +145,15 @@ def test_encoding_goes_back_at_half_the_limit(start_server):
             kv(*command)
             labels.append(kv("OBJECT", "ENCODING", "l").decode())
     assert labels == ["listpack", "quicklist", "quicklist", "quicklist", "listpack"]
+
+
+def test_waiters_for_another_type_neither_take_nor_block_an_element(connect, kv):
+    waiters = [connect() for _ in range(4)]
+    for count, name in enumerate(["BLPOP", "BZPOPMIN", "BLPOP", "BLPOP"], start=1):
+        waiters[count - 1].send(name, "q", 0)
+        wait_until(lambda count=count: kv.info("clients")["blocked_clients"] == str(count))
+    kv("RPUSH", "q", "a", "b")
+    assert [waiters[0].read(), waiters[2].read()] == [[b"q", b"a"], [b"q", b"b"]]
+    kv("ZADD", "q", 1, "m")
+    assert waiters[1].read() == [b"q", b"m", b"1"]
+    assert kv.info("clients")["blocked_clients"] == "1"
