@@ -27,8 +27,6 @@ from django_kv.transport import Command, get_client
 
 class Isolated:
     def test(self):
-        self.assertIsNone(cache.get("real"))
-        cache.clear()
         code = f"from django.core.cache import cache; cache.set('child', {os.getpid()})"
         subprocess.run([sys.executable, "-c", code], check=True)
         self.assertEqual(cache.get("child"), os.getpid())
@@ -77,29 +75,23 @@ def is_gone(pid):
     ids=["django", "django-parallel", "django-spawn", "pytest", "xdist"],
 )
 def test_tests_get_a_throwaway_server(project, tmp_path, command, servers):
-    project.configure({"DIR": str(project.data)}, INSTALLED_APPS=["django_kv", "eager.Eager"])
+    # The runners turn DEBUG off, and yet need no DIR.
+    options = {"DIR": str(project.data)} if servers > 1 else {}
+    project.configure(options, INSTALLED_APPS=["django_kv", "eager.Eager"])
     project.write("eager.py", APP)
     project.write("spawning.py", SPAWNING)
     project.write("test_site.py", TESTS)
-    real = project.worker()
-    real("cache.set_many({'k': 'real', 'real': 1})")
     temporary = tmp_path / "t"
     temporary.mkdir()
 
     env = ONLY_NAMED_PLUGINS | {"SERVERS": str(servers), "TMPDIR": str(temporary)}
     project.run(*command, env=env)
 
-    assert real("cache.get_many(['k', 'real', 'child'])") == {"k": "real", "real": 1}
+    assert not project.data.exists()
     pids = [int(path.name.removeprefix("server-")) for path in project.root.glob("server-*")]
     assert len(pids) == servers
     wait_until(lambda: all(map(is_gone, pids)))
     assert list(temporary.glob("django-kv-test-*")) == []
-
-
-def test_the_test_runner_turns_debug_off_and_needs_no_directory(project):
-    project.write("test_site.py", TESTS)
-    project.run("manage.py", "test", "test_site.TestOne", env={"SERVERS": "1"})
-    assert not project.data.exists()
 
 
 def test_a_child_with_other_settings_does_not_restart_it(project):
@@ -146,6 +138,39 @@ def test_the_fixtures_give_each_test_an_empty_server_whatever_the_location(proje
     """
     project.write("test_site.py", tests)
     assert "2 passed" in project.run(*PYTEST, env=ONLY_NAMED_PLUGINS)
+
+
+def test_tests_keep_off_the_server_in_location_unless_told_otherwise(project, kv, shared_kvserver):
+    def alias(database, **options):
+        location = f"{shared_kvserver.url}/{database}"
+        return {"BACKEND": KV_CACHE, "LOCATION": location, "OPTIONS": options}
+
+    elsewhere = alias(1, TEST_LOCATION=alias(2)["LOCATION"], PASSWORD="not for tests")
+    project.configure(CACHES={"default": alias(0), "elsewhere": elsewhere})
+    tests = f"""
+        import subprocess, sys
+        from django.core.cache import cache, caches
+        from django.test import SimpleTestCase
+        from django_kv.testing import empty_server
+
+        class Tests(SimpleTestCase):
+            def test(self):
+                cache.clear()
+                child = "from django.core.cache import cache; cache.set('child', 1)"
+                subprocess.run([sys.executable, "-c", child], check=True)
+                with self.settings(CACHES={{"default": {alias(0, TTL_JITTER=0.1)}}}):
+                    self.assertEqual(cache.incr("child"), 2)
+                with self.settings(CACHES={{"default": {alias(3)}}}):
+                    cache.set("own", 1)
+                caches["elsewhere"].set("asked-for", 1)
+                with empty_server():
+                    caches["elsewhere"].set("thrown-away", 1)
+    """
+    project.write("test_site.py", tests)
+    kv("SET", ":1:real", 1)
+    project.run("manage.py", "test")
+    keys = [kv.pipeline([("SELECT", database), ("KEYS", "*")])[1] for database in range(4)]
+    assert keys == [[b":1:real"], [], [b":1:asked-for"], [b":1:own"]]
 
 
 def test_the_plugin_costs_nothing_where_django_is_not_used(project):

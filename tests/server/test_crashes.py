@@ -130,11 +130,25 @@ def test_a_full_disk_acknowledges_nothing_of_a_pipeline_and_keeps_the_snapshot(s
     wait_until(lambda: wire("SET", "c", 3) == b"OK")
 
 
+def on_a_faulty_disk(directory, *flags):
+    server = Server("kvserver", directory, *flags)
+    server.command[1:3] = ["-c", WITH_A_FAULTY_DISK]
+    return server
+
+
+def test_after_a_failed_fsync_the_last_snapshot_wins_over_the_aof(start_server, tmp_path):
+    with on_a_faulty_disk(tmp_path / "data", "--rdb-key-save-delay", AN_HOUR) as server:
+        (server.directory / "fault").touch()
+        wire = run_all(server.connect(), [("SET", "k", "kept")])
+        wait_until(lambda: wire.info("persistence")["aof_rewrite_in_progress"] == "1")
+        wire("CONFIG", "SET", "rdb-key-save-delay", 0)
+        assert server.stop() == 0
+    assert start_server(directory=server.directory).connect()("GET", "k") == b"kept"
+
+
 @pytest.mark.parametrize("mode", ["everysec", "always"])
 def test_after_a_failed_fsync_writes_wait_for_a_new_aof(start_server, tmp_path, mode):
-    server = Server("kvserver", tmp_path / "data", "--appendfsync", mode, "--save", "")
-    server.command[1:3] = ["-c", WITH_A_FAULTY_DISK]
-    with server:
+    with on_a_faulty_disk(tmp_path / "data", "--appendfsync", mode, "--save", "") as server:
         wire = server.connect()
         run_all(wire, [("CONFIG", "SET", "rdb-key-save-delay", AN_HOUR), ("INCR", "n")])
         (server.directory / "fault").touch()
