@@ -77,6 +77,13 @@ class Effects:
         if self.active:
             self.pending.append(_Effect(db, args, EVERYWHERE))
 
+    def commit_alone(self, db: int, args: list[bytes]) -> None:
+        """`add` and `commit` for the usual case: a command that is its own only effect."""
+        if self.aof.active and self.targets & TO_AOF:
+            self.aof.write(db, args)
+        if self.replicas.active and self.targets & TO_REPLICAS:
+            self.replicas.write(db, args)
+
     def commit(self) -> None:
         """Pass on the outermost command's effects, as a transaction if there are several."""
         if self.aof.active:

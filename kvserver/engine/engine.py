@@ -180,8 +180,12 @@ class Engine:
 
         if keyspace.changes != self.recorded_changes:
             self.recorded_changes = keyspace.changes
-            if not client.rewritten:
-                self.effects.add(client.db.index, args)
+            if not client.rewritten and self.effects.active:
+                if outermost and not self.effects.pending:
+                    self.effects.commit_alone(client.db.index, args)
+                    self._note_offsets(client)
+                else:
+                    self.effects.add(client.db.index, args)
         client.rewritten = False
         if caller.tracking is not None:
             self.tracking.remember(caller, command, args)
@@ -189,7 +193,8 @@ class Engine:
             self.current = None
             keyspace.replaying = False
             if self.effects.pending:
-                self._commit_effects(client)
+                self.effects.commit()
+                self._note_offsets(client)
         self._observe(client, command, args, max(int((time() - started) * 1e6 + 0.5), 0), reply)
         return reply
 
@@ -242,9 +247,8 @@ class Engine:
             self.out_of_memory = False
             self.effects.commit()
 
-    def _commit_effects(self, client: Client) -> None:
+    def _note_offsets(self, client: Client) -> None:
         effects = self.effects
-        effects.commit()
         client.aof_offset = effects.aof.offset
         client.replication_offset = effects.replicas.offset
 
