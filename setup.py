@@ -24,7 +24,7 @@ COMPILED = {
         pubsub slowlog stats tracking transactions acl/registry acl/selector acl/user""",
     "scripting": "arguments cache cjson cmsgpack conversion execution flags heap interpreter",
     "persistence": "appender rdb_file replay",
-    "replication": "applier backlog",
+    "replication": "applier backlog history replicas waiting",
     "commands": """bitmaps elements expiry fields geo_search hashes hyperloglog keys list_pops lists
         scanning scripts sets sort sorted_algebra sorted_pops sorted_ranges sorted_sets
         stream_claims stream_groups stream_reads streams strings""",

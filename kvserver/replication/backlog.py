@@ -25,11 +25,13 @@ class Backlog:
         if len(self._tail) + len(data) < _BLOCK:
             self._tail += data
             return
-        self._blocks.append(b"".join([self._tail, data]))
-        self._tail = bytearray()
-        self.trim()
+        if self._tail:
+            self._blocks.append(bytes(self._tail))
+            self._tail = bytearray()
+        self._blocks.append(data)
+        self._trim()
 
-    def trim(self) -> None:
+    def _trim(self) -> None:
         blocks = self._blocks
         while blocks and self.size - len(blocks[0]) >= BACKLOG_SIZE.value:
             self.size -= len(blocks.popleft())

@@ -5,13 +5,14 @@ Two servers with the same id and offset hold the same data. Whatever could break
 """
 
 import os
+from typing import Final
 
 from kvserver.engine.effects import ANY_DATABASE, Sink
 from kvserver.persistence.snapshots import Aux
 from kvserver.replication.backlog import Backlog
 from kvserver.resp.numbers import parse_int
 
-NO_ID = b"0" * 40
+NO_ID: Final = b"0" * 40
 
 
 class History:

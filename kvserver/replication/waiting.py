@@ -1,5 +1,7 @@
 """WAIT and WAITAOF: clients that wait until their last write is safe somewhere."""
 
+from typing import Final
+
 from kvserver.engine.blocking import Wait
 from kvserver.engine.client import Client
 from kvserver.persistence.aof import Aof
@@ -7,7 +9,7 @@ from kvserver.replication.replicas import ONLINE, Replicas
 from kvserver.resp.errors import CommandError
 from kvserver.resp.replies import Reply
 
-NO_AOF = "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled."
+NO_AOF: Final = "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled."
 
 
 class Need:
