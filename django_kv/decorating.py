@@ -5,9 +5,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial, wraps
 from typing import Any, TypeAlias, TypeVar, cast
 
-from asgiref.sync import iscoroutinefunction, sync_to_async
+from asgiref.sync import iscoroutinefunction
 from django.http import HttpRequest
-from django.utils.functional import empty
 from django.views import View
 
 Function: TypeAlias = Callable[..., Any]
@@ -72,9 +71,13 @@ def find_request(args: Arguments, kwargs: Keywords) -> HttpRequest | None:
     return None
 
 
-async def load_user(request: HttpRequest) -> None:
-    """Make `request.user` safe to read on the event loop, where it may not query the database."""
-    # Not request.auser(): other middleware may have put a lazy user of its own in place.
-    user = vars(request).get("user")
-    if getattr(user, "_wrapped", None) is empty:
-        await sync_to_async(bool)(user)
+def refuse_unauthenticated(target: Function, decorator: str) -> None:
+    """Raise if a decorator on `target` would take every user of an API for the anonymous one."""
+    view = getattr(target, "cls", target)
+    if getattr(target, "__name__", "") == "dispatch":
+        view = view_instance(target, ())
+    if hasattr(view, "perform_authentication"):
+        raise TypeError(
+            f"Here {decorator} would read request.user before REST framework has authenticated "
+            "it. Put it on the view's methods, or below @api_view."
+        )

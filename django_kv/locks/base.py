@@ -4,10 +4,13 @@ import asyncio
 import math
 import threading
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from time import monotonic
 from types import EllipsisType, TracebackType
 from typing import Generic, Self, TypeVar
 from weakref import WeakValueDictionary
+
+from asgiref.sync import sync_to_async
 
 from django_kv.exceptions import KVError, OutcomeUnknown, Unavailable
 from django_kv.locks.errors import LockLost, LockNotHeld, LockTimeout
@@ -44,6 +47,13 @@ def checked_wait(seconds: float | None) -> float:
     return seconds
 
 
+async def _sync_work_ended(timeout: float) -> None:
+    """Cancelling a task leaves its call of `sync_to_async` running. Another queues behind that."""
+    # Not for ever: the thread may be another task's too, and waiting for this very lock.
+    with suppress(TimeoutError):
+        await asyncio.wait_for(sync_to_async(lambda: None)(), timeout)
+
+
 class BaseLock(ABC, Generic[L]):
     """Threads and tasks may share an instance: each then works on its own hold."""
 
@@ -59,6 +69,8 @@ class BaseLock(ABC, Generic[L]):
         self.replicate = replicate
         self.using = using
         self._holds: list[L] = []
+        self._blocks: list[object] = []
+        """The owner of each `with` block that is open."""
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
@@ -113,24 +125,28 @@ class BaseLock(ABC, Generic[L]):
     def __enter__(self) -> Self:
         if not self.acquire():
             raise self.timeout_error()
+        self._blocks.append(current_owner())
         return self
 
     async def __aenter__(self) -> Self:
         if not await self.aacquire():
             raise self.timeout_error()
+        self._blocks.append(current_owner())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
-        if self._holds:  # The block may have detached it.
-            lease = self._hold()
+        if lease := self._close_block():
             lease.client.run(self._leave(lease, error))
 
     async def __aexit__(
         self, kind: object, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        if self._holds:
-            lease = self._hold()
-            await lease.client.arun(self._leave(lease, error))
+        if lease := self._close_block():
+            try:
+                if isinstance(error, asyncio.CancelledError):
+                    await _sync_work_ended(self.ttl)
+            finally:
+                await lease.client.arun(self._leave(lease, error))
 
     def timeout_error(self) -> LockTimeout:
         return LockTimeout(f"The lock {self.name!r} was still taken after {self.wait:g} s.")
@@ -148,6 +164,18 @@ class BaseLock(ABC, Generic[L]):
                 if lease.owner is owner:
                     return lease
         return holds[0]
+
+    def _close_block(self) -> L | None:
+        """Return the block's hold. If the block gave that up, any that is left is another's."""
+        owner = current_owner()
+        if blocks := self._blocks.copy():
+            # A generator can be closed by another thread or task than the one that ran it.
+            owner = owner if owner in blocks else blocks[0]
+            self._blocks.remove(owner)
+        for lease in self._holds[::-1]:
+            if lease.owner is owner:
+                return lease
+        return None
 
     def _patience(self, wait: float | EllipsisType | None) -> float:
         return self.wait if isinstance(wait, EllipsisType) else checked_wait(wait)

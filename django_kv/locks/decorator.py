@@ -4,9 +4,9 @@ import inspect
 import re
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack
-from string import Formatter
 from typing import Any, cast
 
+from asgiref.sync import sync_to_async
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 
 from django_kv.decorating import (
@@ -16,14 +16,13 @@ from django_kv.decorating import (
     Keywords,
     decorate_class,
     find_request,
-    load_user,
+    refuse_unauthenticated,
     undecorated,
     wrap,
 )
 from django_kv.locks.lock import Lock
 from django_kv.locks.transactions import TransactionHold, request_transactions
-
-_VIEW_SIGNATURE = inspect.signature(lambda request, *args, **kwargs: None)
+from django_kv.naming import fields, namer
 
 
 def conflict(request: HttpRequest) -> HttpResponseBase:
@@ -65,18 +64,17 @@ class locked:
             "using": using,
         }
         Lock("any" if callable(name) else name, **self.options)  # Bad options fail at import.
-        self.fields = [] if callable(name) else _fields(name)
-        self.needs_user = callable(name) or any(".user" in field for field in self.fields)
+        names = [] if callable(name) else fields(name)
+        self.reads_user = any(re.search(r"\brequest\.(user|auth)\b", each) for each in names)
+        self.may_query = callable(name) or any("." in each for each in names)
 
     def __call__(self, target: F) -> F:
+        if self.reads_user:
+            refuse_unauthenticated(target, "@locked")
         if isinstance(target, type):
             return cast(F, decorate_class(target, self))
         guarded = _Guarded(self, target)
         return wrap(target, guarded.call, guarded.acall)
-
-
-def _fields(template: str) -> list[str]:
-    return [field for _, field, _, _ in Formatter().parse(template) if field is not None]
 
 
 class _Guarded:
@@ -86,16 +84,7 @@ class _Guarded:
         inner = undecorated(function)
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise TypeError("@locked would release before a generator runs: use Lock inside it.")
-        # as_view() copies the attributes of a decorated dispatch(), and with them its signature.
-        is_class_based = hasattr(function, "view_class") or hasattr(function, "cls")
-        self.signature = _VIEW_SIGNATURE if is_class_based else inspect.signature(inner)
-        parameters = self.signature.parameters.values()
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
-        for field in spec.fields:
-            argument = re.split(r"[.\[]", field)[0]
-            known = argument in self.signature.parameters or takes_any
-            if not (argument.isidentifier() and known):
-                raise ValueError(f"{{{field}}} in {spec.name!r} names no argument of {inner!r}.")
+        self.name = namer(spec.name, function)
 
     def call(self, args: Arguments, kwargs: Keywords) -> Any:
         request = find_request(args, kwargs)
@@ -103,7 +92,9 @@ class _Guarded:
         if request is not None and _kept_for_transaction(request, lock):
             return self._run(args, kwargs)
         if not lock.acquire():
-            return self._refuse(request, lock)
+            if request is None:
+                raise lock.timeout_error()
+            return self.spec.on_conflict(request)
         if request is not None and (transactions := request_transactions()):
             hold = _transaction_holds(request)[lock.using, lock.name] = TransactionHold(
                 lock, transactions
@@ -121,11 +112,15 @@ class _Guarded:
 
     async def acall(self, args: Arguments, kwargs: Keywords) -> Any:
         request = find_request(args, kwargs)
-        if request is not None and self.spec.needs_user:
-            await load_user(request)
-        lock = self._lock(args, kwargs)
+        if request is not None and self.spec.may_query:
+            # A request's attributes, such as its user, load from the database as they are read.
+            lock = await sync_to_async(self._lock)(args, kwargs)
+        else:
+            lock = self._lock(args, kwargs)
         if not await lock.aacquire():
-            return self._refuse(request, lock)
+            if request is None:
+                raise lock.timeout_error()
+            return await sync_to_async(self.spec.on_conflict)(request)
         async with AsyncExitStack() as stack:
             stack.push_async_exit(lock)
             return await self.function(*args, **kwargs)
@@ -140,22 +135,8 @@ class _Guarded:
             )
         return result
 
-    def _refuse(self, request: HttpRequest | None, lock: Lock) -> HttpResponseBase:
-        if request is None:
-            raise lock.timeout_error()
-        return self.spec.on_conflict(request)
-
     def _lock(self, args: Arguments, kwargs: Keywords) -> Lock:
-        name = self.spec.name
-        if callable(name):
-            return Lock(name(*args, **kwargs), **self.spec.options)
-        bound = self.signature.bind_partial(*args, **kwargs)
-        bound.apply_defaults()
-        values = {**kwargs, **bound.arguments}
-        try:
-            return Lock(name.format_map(values), **self.spec.options)
-        except KeyError as missing:
-            raise ValueError(f"The lock's name {name!r} needs an argument {missing}.") from None
+        return Lock(self.name(*args, **kwargs), **self.spec.options)
 
 
 def _transaction_holds(request: HttpRequest) -> dict[tuple[str, str], TransactionHold]:

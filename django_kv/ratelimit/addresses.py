@@ -57,6 +57,8 @@ def _client(request: HttpRequest) -> _Hop:
             f"REMOTE_ADDR is {peer!r}, so clients cannot be told apart. If a proxy connects "
             f"over a Unix socket, add {UNIX_SOCKET!r} to the KV_TRUSTED_PROXIES setting."
         )
+    if hop and proxies.header not in request.META:
+        _warn_of_silence(hop.address, proxies.header)
     # Each proxy appends its peer. Whatever is left of the first stranger, that stranger wrote.
     for entry in reversed(request.META.get(proxies.header, "").split(",")):
         if proxies.header == "HTTP_FORWARDED":
@@ -80,6 +82,16 @@ def _warn_of_proxy(address: str) -> None:
         "%s sends X-Forwarded-For but is not in KV_TRUSTED_PROXIES. "
         "If it is your proxy, all its clients share one rate limit.",
         address,
+    )
+
+
+@lru_cache(maxsize=256)
+def _warn_of_silence(address: str, header: str) -> None:
+    logger.warning(
+        "The proxy %s sent a request without %s. Such requests share one rate limit. "
+        "If it names its clients in another header, set KV_FORWARDED_HEADER.",
+        address,
+        header,
     )
 
 

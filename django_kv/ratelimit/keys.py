@@ -89,5 +89,5 @@ def key_function(key: str | KeyFunction) -> KeyFunction:
     )
 
 
-def reads_user(key: str | KeyFunction) -> bool:
-    return callable(key) or key_function(key) in (by_user, by_user_or_ip)
+def reads_user(function: KeyFunction) -> bool:
+    return function in (by_user, by_user_or_ip)

@@ -41,6 +41,8 @@ class Rate(NamedTuple):
 
 def parse_rates(text: str) -> tuple[Rate, ...]:
     """Return the rates in `text`, shortest period first, or raise ValueError."""
+    if not isinstance(text, str):
+        raise TypeError(f"A rate is text with a period, such as '5/m', not {text!r}.")
     rates = {_parse(part.strip()) for part in _SEPARATOR.split(text) if part.strip()}
     if not rates:
         raise ValueError("The rate is empty. Write it as '5/m' or '10/s;1000/h'.")

@@ -1,11 +1,13 @@
 """`@ratelimit`: applies a limiter to requests."""
 
+import inspect
 import logging
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from http import HTTPMethod
 from typing import Any, NamedTuple, cast
 
+from asgiref.sync import sync_to_async
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.views import View
 
@@ -16,7 +18,7 @@ from django_kv.decorating import (
     Keywords,
     decorate_class,
     find_request,
-    load_user,
+    refuse_unauthenticated,
     view_instance,
     wrap,
 )
@@ -88,12 +90,14 @@ class ratelimit:
         self.on_refusal = on_refusal
         self.fail_open = fail_open
         self.using = using
-        self._reads_user = reads_user(key) or callable(rate) or callable(cost)
+        self._may_query = reads_user(self.key) or any(map(callable, (key, rate, cost)))
         # Two limits on one view must not share a count, even when both fall back to the address.
         source = _dotted_name(key) if callable(key) else key
         self._variant = ",".join([source, *sorted(self.methods or ())])
 
     def __call__(self, target: F) -> F:
+        if reads_user(self.key):
+            refuse_unauthenticated(target, "@ratelimit")
         if isinstance(target, type):
             return cast(F, decorate_class(target, self))
 
@@ -115,51 +119,57 @@ class ratelimit:
             charge.limiter.reset(charge.key)
 
     async def areset(self, request: HttpRequest) -> None:
-        if self._reads_user:
-            await load_user(request)
-        if charge := self._charge(request, self._named_group()):
+        if charge := await self._acharge(request, self._named_group()):
             await charge.limiter.areset(charge.key)
 
     def screen(self, request: HttpRequest, scope: str) -> HttpResponseBase | None:
         """Charge the request. Return the response that refuses it, or None to let it in."""
         try:
-            return self._refusal(request, self.decide(request, scope))
+            decision = self.decide(request, scope)
         except Undecided:
             return service_unavailable()
+        if decision is None or decision.allowed or not self.block:
+            return None
+        return self._refusal(request, decision)
 
     async def ascreen(self, request: HttpRequest, scope: str) -> HttpResponseBase | None:
-        if self._reads_user and self._covers(request):
-            await load_user(request)
+        charge = await self._acharge(request, self._group(scope)) if self._covers(request) else None
         try:
-            decision = await get_client(self.using).arun(self._decide(request, scope))
+            decision = await get_client(self.using).arun(self._decide(request, charge))
         except Undecided:
             return service_unavailable()
-        return self._refusal(request, decision)
+        if decision is None or decision.allowed or not self.block:
+            return None
+        if self.on_refusal is too_many_requests:
+            return self._refusal(request, decision)
+        return await sync_to_async(self._refusal)(request, decision)
 
     def decide(self, request: HttpRequest, scope: str) -> Decision | None:
         """Charge the request and mark it. Return None if the limit does not apply to it."""
-        return get_client(self.using).run(self._decide(request, scope))
+        charge = self._charge(request, self._group(scope)) if self._covers(request) else None
+        return get_client(self.using).run(self._decide(request, charge))
 
-    def _decide(self, request: Any, scope: str) -> Steps[Decision | None]:
-        if not hasattr(request, "limited"):
+    def _decide(self, request: Any, charge: Charge | None) -> Steps[Decision | None]:
+        if not hasattr(request, "ratelimit"):
             request.limited, request.ratelimit = False, None
-        group = f"{scope},{self._variant}" if self.group is None else self.group
-        if not (self._covers(request) and (charge := self._charge(request, group))):
+        if charge is None:
             return None
+        limiter, key, cost = charge
         try:
-            decision = yield from charge.limiter.hit_steps(
-                get_client(self.using), charge.key, charge.cost
-            )
+            decision = yield from limiter.hit_steps(get_client(self.using), key, cost)
         except (Unavailable, ReplyError) as error:
             if isinstance(error, ReplyError) and error.code not in ("OOM", "MISCONF"):
                 raise
-            logger.error("The rate limit %r could not be checked: %s", group, error)
+            logger.error("The rate limit %r could not be checked: %s", limiter.group, error)
             if self.fail_open:
                 return None
             raise Undecided from error
-        if not request.limited:
+        if request.ratelimit is None or _slack(decision) < _slack(request.ratelimit):
             request.limited, request.ratelimit = not decision.allowed, decision
         return decision
+
+    def _group(self, scope: str) -> str:
+        return f"{scope},{self._variant}" if self.group is None else self.group
 
     def _covers(self, request: HttpRequest) -> bool:
         applies = self.methods is None or request.method in self.methods
@@ -172,9 +182,12 @@ class ratelimit:
         limiter = _limiter(rate, algorithm=self.algorithm, group=group, using=self.using)
         return Charge(limiter, key, self.cost(request) if callable(self.cost) else self.cost)
 
-    def _refusal(self, request: HttpRequest, decision: Decision | None) -> HttpResponseBase | None:
-        if decision is None or decision.allowed or not self.block:
-            return None
+    async def _acharge(self, request: HttpRequest, group: str) -> Charge | None:
+        if self._may_query:
+            return await sync_to_async(self._charge)(request, group)
+        return self._charge(request, group)
+
+    def _refusal(self, request: HttpRequest, decision: Decision) -> HttpResponseBase:
         response = self.on_refusal(request, decision)
         for name, value in decision.headers.items():
             response.setdefault(name, value)
@@ -188,6 +201,10 @@ class ratelimit:
 
 class Undecided(Exception):
     """The server could not count the request, and the limit does not fail open."""
+
+
+def _slack(decision: Decision) -> tuple[float, int]:
+    return -decision.retry_after, decision.remaining
 
 
 def _parse_methods(methods: str | Iterable[str]) -> frozenset[str]:
@@ -224,4 +241,9 @@ def _dotted_name(thing: Any) -> str:
     if isinstance(thing, type):
         # REST framework's @api_view names its class by __name__ alone.
         return f"{thing.__module__}.{thing.__name__}"
-    return f"{thing.__module__}.{getattr(thing, '__qualname__', type(thing).__name__)}"
+    name = f"{thing.__module__}.{getattr(thing, '__qualname__', type(thing).__name__)}"
+    return (
+        f"{name}{inspect.unwrap(thing).__code__.co_firstlineno}"
+        if name.endswith("<lambda>")
+        else name
+    )

@@ -5,6 +5,7 @@ from django.db import connection, transaction
 from django.http import HttpResponse
 from django.test import RequestFactory
 from django.views.decorators.csrf import csrf_exempt
+from rest_framework.views import APIView
 
 from django_kv.locks import Lock, LockLost, LockTimeout, force_release, locked
 from support.views import VIEW_KINDS, call, serve
@@ -78,6 +79,8 @@ def test_what_cannot_work_is_refused():
         locked("{typo}")(lambda order: None)
     with pytest.raises(ValueError, match="ttl"):
         locked("a", ttl=0)
+    with pytest.raises(TypeError, match="before REST framework has authenticated"):
+        locked("{request.user.pk}")(APIView.as_view())
     with pytest.raises(TypeError, match="generator"):
         locked("a")(generator)
     with pytest.raises(TypeError, match="coroutine"):
@@ -86,7 +89,10 @@ def test_what_cannot_work_is_refused():
 
 @pytest.mark.django_db(transaction=True)
 def test_an_async_view_can_be_locked_by_user(async_client, settings):
-    decorator = locked("{request.user.username}", wait=0)
+    def on_conflict(request):
+        return HttpResponse(User.objects.count(), status=409)
+
+    decorator = locked("{request.user.username}", wait=0, on_conflict=on_conflict)
     serve(settings, VIEW_KINDS["async function"](decorator, lambda request: HttpResponse()))
     async_client.force_login(User.objects.create(username="ann"))
     with Lock("ann"):

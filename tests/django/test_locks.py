@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from asgiref.sync import sync_to_async
 
 from django_kv.locks import (
     Lock,
@@ -383,3 +384,45 @@ def test_one_thread_renews_every_lock():
     for lock in locks:
         lock.acquire()
     assert [thread.name for thread in threading.enumerate()].count("django_kv locks") == 1
+
+
+@pytest.mark.parametrize("give_up", [Lock.release, lambda lock: force_release("a", lock.detach())])
+def test_leaving_a_block_that_gave_up_its_hold_spares_the_next_holder(give_up):
+    shared = Lock("a", wait=0)
+    with ThreadPoolExecutor(1) as other:
+        with shared:
+            give_up(shared)
+            other.submit(shared.__enter__).result()
+        assert shared.locked()
+        other.submit(shared.__exit__, None, None, None).result()
+    assert not shared.locked()
+
+
+def test_a_block_can_end_in_another_thread():
+    lock = Lock("a")
+    with ThreadPoolExecutor(1) as other:
+        other.submit(lock.__enter__).result()
+    lock.__exit__(None, None, None)
+    assert not lock.locked()
+
+
+async def test_a_cancelled_block_keeps_the_lock_until_its_sync_work_ends():
+    started, may_end = threading.Event(), threading.Event()
+
+    def work():
+        started.set()
+        may_end.wait()
+
+    async def view():
+        async with Lock("a", ttl=LONG):
+            await sync_to_async(work)()
+
+    task = asyncio.create_task(view())
+    await until(started.is_set)
+    task.cancel()
+    pushed_in = await Lock("a", wait=0.1).aacquire()
+    may_end.set()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert not pushed_in
+    assert not await Lock("a").alocked()

@@ -119,6 +119,30 @@ def test_an_async_view_can_be_limited_by_user(kv_client, async_client, settings)
     assert seen == [200, 429, 200]
 
 
+@pytest.mark.django_db(transaction=True)
+def test_under_asgi_the_callables_can_query_the_database(kv_client, settings):
+    def refuse(request, decision):
+        return HttpResponse(User.objects.count(), status=429)
+
+    rule = {"rate": lambda request: f"{User.objects.count()}/h", "on_refusal": refuse}
+    settings.KV_RATELIMITS = [rule]
+    User.objects.create(username="ann")
+    middleware = RateLimitMiddleware(VIEW_KINDS["async function"](lambda view: view, ok))
+    assert statuses(middleware, get(), get()) == [200, 429]
+
+
+def test_two_lambdas_do_not_share_a_count(kv_client):
+    by_user = ratelimit("1/h", key=lambda request: request.user.pk)
+    by_team = ratelimit("1/h", key=lambda request: 1)
+    assert statuses(by_user(by_team(ok)), get(user=1)) == [200]
+
+
+def test_the_request_is_marked_with_the_tightest_decision(kv_client):
+    request = get()
+    call(ratelimit("9/h")(ratelimit("2/h")(ratelimit("5/h")(ok))), request)
+    assert request.ratelimit.limit == 2
+
+
 def test_methods(kv_client):
     view = ratelimit("1/h", methods="unsafe")(ok)
     assert statuses(view, get(), factory.post("/"), get(), factory.put("/")) == [200, 200, 200, 429]
@@ -195,6 +219,13 @@ def test_a_likely_proxy_that_is_not_listed_is_reported_once(caplog):
     assert caplog.text.count("KV_TRUSTED_PROXIES") == 1
 
 
+def test_a_proxy_that_names_no_client_is_reported_once(settings, caplog):
+    settings.KV_TRUSTED_PROXIES = ["10.9.8.7"]
+    for _ in range(2):
+        assert client_ip(get("10.9.8.7", HTTP_X_REAL_IP="192.0.2.1")) == "10.9.8.7"
+    assert caplog.text.count("KV_FORWARDED_HEADER") == 1
+
+
 def test_only_the_configured_header_counts(settings):
     settings.KV_TRUSTED_PROXIES = ["10.0.0.1"]
     settings.KV_FORWARDED_HEADER = "Forwarded"
@@ -236,6 +267,23 @@ def api(throttle, **attributes):
 
     options = {"authentication_classes": [], "throttle_classes": [throttle], "post": post}
     return type("Api", (APIView,), options | attributes).as_view()
+
+
+@pytest.mark.parametrize(
+    "decorate",
+    [
+        lambda limit, view: limit(view).as_view(),
+        lambda limit, view: limit(view.as_view()),
+        lambda limit, view: method_decorator(limit, name="dispatch")(view).as_view(),
+    ],
+)
+def test_a_limit_by_user_must_come_after_rest_frameworks_authentication(kv_client, decorate):
+    def limited_by(key):
+        return decorate(ratelimit("0/h", key=key), type("Api", (APIView,), {}))
+
+    assert statuses(limited_by("ip"), get()) == [429]
+    with pytest.raises(TypeError, match="before REST framework has authenticated"):
+        call(limited_by("user"), get())
 
 
 def test_throttle_with_its_own_rate(kv_client):
