@@ -7,7 +7,7 @@ from contextlib import suppress
 from importlib import import_module
 
 from django_kv.admin import pickles
-from django_kv.cache.codec import COMPRESSOR_MODULES, _recognize
+from django_kv.cache.codec import COMPRESSOR_MODULES, recognize
 
 HEX_WINDOW = 8 * 1024
 MOST_INFLATED = 1024 * 1024
@@ -81,7 +81,7 @@ def as_json(data: bytes) -> str | None:
 
 def structures(data: bytes, *, is_whole: bool) -> dict[str, str]:
     """What the start of a value reads as, by the name of each format that fits it."""
-    found = _recognize(data)
+    found = recognize(data)
     compressor, suffix = found.lastgroup if found else None, ""
     if compressor in COMPRESSOR_MODULES and (inflated := _inflate(compressor, data)):
         (data, is_whole), suffix = inflated, f" in {compressor}"

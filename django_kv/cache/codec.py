@@ -37,7 +37,7 @@ MAX_DECIMAL_BITS: Final = 14_000
 PICKLE_PROTOCOL: Final = 5
 PICKLE_START: Final = 0x80
 
-_recognize = re.compile(
+recognize = re.compile(
     rb"(?P<int>-?[0-9]+\Z)|(?P<zlib>\x78[\x01\x5e\x9c\xda])|(?P<gzip>\x1f\x8b)"
     rb"|(?P<lzma>\xfd7zXZ\x00)|(?P<lz4>\x04\x22\x4d\x18)|(?P<zstd>\x28\xb5\x2f\xfd)"
 ).match
@@ -58,7 +58,7 @@ class Codec:
             compressed = self._compress(data)
             if len(compressed) < len(data):
                 return compressed
-        if self._is_pickle or not _recognize(data):
+        if self._is_pickle or not recognize(data):
             return data
         # It would be read back as a number, or as compressed. Really compressing it settles that.
         return zlib.compress(data)
@@ -68,7 +68,7 @@ class Codec:
         if data is None:
             return default
         try:
-            if data and data[0] != PICKLE_START and (found := _recognize(data)):
+            if data and data[0] != PICKLE_START and (found := recognize(data)):
                 if found.lastgroup == "int":
                     return int(data)
                 data = import_module(COMPRESSOR_MODULES[str(found.lastgroup)]).decompress(data)
