@@ -12,8 +12,8 @@ from django_kv.admin.reading import KINDS
 
 LONGEST_TTL = 100 * 365 * 86400
 
-_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-_TTL_PART = r"([0-9]{1,12}) *(min|[smhd]|$) *"
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_TTL_PART = r"([0-9]{1,12}) *(min|[smhd]) *"
 
 
 class NameField(forms.CharField):
@@ -33,6 +33,7 @@ class TTLField(forms.CharField):
     def clean(self, value: Any) -> int | None:
         if not (text := super().clean(value).lower()):
             return None
+        text += "s" * text.isdigit()
         if not re.fullmatch(f"(?:{_TTL_PART})+", text):
             raise forms.ValidationError("Give whole numbers of s, min, h or d.")
         seconds = sum(int(count) * _SECONDS[unit] for count, unit in re.findall(_TTL_PART, text))

@@ -7,7 +7,7 @@ from django.http import HttpRequest
 from django.urls import URLPattern, path
 
 from django_kv.admin.views import coordination, edits, keys, server, value
-from django_kv.admin.views.page import Page, may
+from django_kv.admin.views.page import Page
 
 # The admin's own links need the names "changelist", "add" and "change".
 ROUTES: list[tuple[str, str, type[Page]]] = [
@@ -42,18 +42,26 @@ ROUTES: list[tuple[str, str, type[Page]]] = [
 class KeyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def get_urls(self) -> list[URLPattern]:
         return [
-            path(route, page.on_site(self.admin_site), name=f"django_kv_key_{name}")
+            path(route, page.on_site(self), name=f"django_kv_key_{name}")
             for route, name, page in ROUTES
         ]
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return may(request, "list_keys")
+        return _may(request, "list_keys")
+
+    def has_read_permission(self, request: HttpRequest) -> bool:
+        return _may(request, "read_values")
 
     def has_add_permission(self, request: HttpRequest) -> bool:
-        return may(request, "change_keys")
+        return _may(request, "change_keys")
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return may(request, "change_keys")
+        return _may(request, "change_keys")
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return may(request, "delete_keys")
+        return _may(request, "delete_keys")
+
+
+def _may(request: HttpRequest, permission: str) -> bool:
+    """No permission is of use without the one to list keys."""
+    return request.user.has_perms(["django_kv.list_keys", f"django_kv.{permission}"])

@@ -8,7 +8,12 @@ local lookups = {
   list = function() return redis.call('LINDEX', key, name) end,
   set = function() return redis.call('SISMEMBER', key, name) == 1 and name end,
   zset = function() return redis.call('ZSCORE', key, name) end,
-  stream = function() return #redis.call('XRANGE', key, name, name) == 1 and name end,
+  stream = function()
+    -- "<id>" is an entry, and "<id>:<n>" the value of its nth field.
+    local id, field = name:match('^([^:]*):?(%d*)$')
+    local entry = redis.call('XRANGE', key, id, id)[1]
+    return entry and (field == '' and id or entry[2][2 * (tonumber(field) or 0)])
+  end,
 }
 
 -- Returns up to WINDOW bytes from `offset`, the whole length, and a fingerprint of the two.

@@ -1,8 +1,8 @@
 """Runs some of the recipes, so that the admin has a key of every type to show."""
 
 from django.core.cache import cache
-
 from recipes import consumer_group, flash_sale, leaderboard, profiles, reliable_queue, view_counters
+
 from shop.models import Product
 from shop.views import get_product
 

@@ -5,7 +5,6 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http.cookiejar import CookieJar
-from pathlib import Path
 from typing import NamedTuple
 from urllib.error import HTTPError, URLError
 from urllib.parse import urlencode
@@ -13,10 +12,9 @@ from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import pytest
 
-from support.projects import Project
 from support.servers import free_port, wait_until
+from support.shop import MANAGE, Shop
 
-ROOT = Path(__file__).parents[2]
 NAME_THE_WORKER = """
 def post_worker_init(worker):
     application = worker.wsgi
@@ -61,19 +59,13 @@ class Visitor:
 
 @pytest.fixture
 def shop(tmp_path):
-    project = Project(tmp_path)
-    project.environment |= {
-        "DJANGO_SETTINGS_MODULE": "shop.settings",
-        "PYTHONPATH": f"{ROOT}:{ROOT / 'examples'}",
-        "SHOP_DIR": str(tmp_path),
-    }
-    yield project
-    project.close(tmp_path)
+    with Shop(tmp_path) as shop:
+        yield shop
 
 
 def test_the_demo_serves_a_shop_to_the_login_that_it_prints(shop):
     port = free_port()
-    demo = shop.spawn(ROOT / "manage.py", "demo", "--port", port, stdout=subprocess.PIPE)
+    demo = shop.spawn(MANAGE, "demo", "--port", port, stdout=subprocess.PIPE)
     password = next(line for line in demo.stdout if line.startswith("Password:")).split()[1]
     visitor = Visitor(port)
 
@@ -93,7 +85,7 @@ def test_the_demo_serves_a_shop_to_the_login_that_it_prints(shop):
 
 
 def test_four_workers_share_one_cache_and_one_lock(shop):
-    password = shop.run(ROOT / "manage.py", "demo", "--no-serve").split()[-1]
+    password = shop.run(MANAGE, "demo", "--no-serve").split()[-1]
     port = free_port()
     shop.write("hooks.py", NAME_THE_WORKER)
     shop.spawn("-m", "gunicorn", "-c", "hooks.py", "-w", 4, "-b", f"127.0.0.1:{port}", "shop.wsgi")

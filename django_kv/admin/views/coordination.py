@@ -11,6 +11,7 @@ from django.contrib.auth import get_user_model
 from django.core.exceptions import BadRequest, ValidationError
 from django.http import HttpRequest, HttpResponse
 
+from django_kv.admin import names
 from django_kv.admin.formats import duration
 from django_kv.admin.status import MOST_ROWS
 from django_kv.admin.views.page import Page
@@ -45,13 +46,14 @@ class Listing(Page):
 
 
 class Action(Page):
-    permissions = ("delete_keys",)
+    permissions = ("delete",)
 
     def report(
         self, happened: bool, subject: str, change: str, otherwise: str = ""
     ) -> HttpResponse:
         if not happened:
             return self.finish(otherwise, self.links[self.tab], messages.WARNING)
+        subject = names.label(subject.encode())
         self.record(DELETION, subject, change)
         return self.finish(f"{change}: “{subject}”.", self.links[self.tab])
 

@@ -19,7 +19,7 @@ from django_kv.exceptions import ReplyError
 
 class FormPage(Page):
     template = "form"
-    permissions: tuple[str, ...] = ("change_keys",)
+    permissions: tuple[str, ...] = ("change",)
     button = "Save"
     is_destructive = False
 
@@ -51,6 +51,7 @@ class FormPage(Page):
 class AddKey(FormPage):
     title = "Add a key"
     template = "add"
+    permissions = ("add",)
     kinds = KINDS
 
     def prepare(self) -> None:
@@ -87,7 +88,7 @@ class AddItem(FormPage, KeyPage):
 
 class EditItem(FormPage, KeyPage):
     title = "Change a value"
-    permissions = ("change_keys", "read_values")
+    permissions = ("change", "read")
 
     def get(self, request: HttpRequest) -> HttpResponse:
         if (part := self.read_item()) is None:
@@ -110,7 +111,7 @@ class RemoveItem(FormPage, KeyPage):
     title = "Remove from a key"
     button = "Yes, remove it"
     is_destructive = True
-    permissions = ("change_keys", "read_values")
+    permissions = ("change", "read")
 
     def get(self, request: HttpRequest) -> HttpResponse:
         if self.kind == "string" or (part := self.read_item()) is None:
@@ -156,7 +157,7 @@ class DeleteKey(FormPage, KeyPage):
     title = "Delete a key"
     button = "Yes, delete it"
     is_destructive = True
-    permissions = ("delete_keys",)
+    permissions = ("delete",)
 
     def save(self, **cleaned: Any) -> HttpResponse:
         if not editing.delete(self.client, [self.key]):

@@ -92,7 +92,7 @@ class DeleteMatching(Search):
 
     title = "Delete matching keys"
     template = "delete_matching"
-    permissions = ("delete_keys",)
+    permissions = ("delete",)
 
     def advance(self, walk: Walk) -> dict[str, Any]:
         if walk.done and "confirm" in self.request.POST:

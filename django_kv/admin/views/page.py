@@ -1,12 +1,12 @@
 """What every page shares: the alias, permissions, links, history, and outages."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 from urllib.parse import urlencode
 
 import django
 from django.contrib import messages
-from django.contrib.admin import AdminSite
+from django.contrib.admin import AdminSite, ModelAdmin
 from django.contrib.admin.models import LogEntry
 from django.contrib.contenttypes.models import ContentType
 from django.core.exceptions import BadRequest, ImproperlyConfigured, PermissionDenied
@@ -34,12 +34,6 @@ TABS = {
 }
 
 
-def may(request: HttpRequest, *permissions: str) -> bool:
-    """No permission is of use without the one to list keys."""
-    needed = [f"django_kv.{name}" for name in ("list_keys", *permissions)]
-    return request.user.has_perms(needed)
-
-
 class Links:
     """`links["locks"]` is that page's URL for one alias. More can follow it after an `&`."""
 
@@ -56,20 +50,28 @@ class Links:
 
 
 class Page(View):
-    site: AdminSite = None  # type: ignore[assignment]
+    admin: Any = None
     permissions: tuple[str, ...] = ()
+    """What it needs besides "view". The ModelAdmin's `has_<name>_permission` decides each."""
     tab = "changelist"
     title = ""
     template = ""
 
     @classmethod
-    def on_site(cls: type[Self], site: AdminSite) -> Callable[..., HttpResponse]:
-        view: Any = site.admin_view(cls.as_view(site=site))
+    def on_site(cls, admin: "ModelAdmin[Key]") -> Callable[..., HttpResponse]:
+        site = admin.admin_site
+        view: Any = site.admin_view(cls.as_view(admin=admin))
+        # For LoginRequiredMiddleware.
         view.login_url = reverse_lazy("admin:login", current_app=site.name)
         return view  # type: ignore[no-any-return]
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
-        if not may(request, *self.permissions):
+        self.site: AdminSite = self.admin.admin_site
+        self.may = {
+            name: getattr(self.admin, f"has_{name}_permission")(request)
+            for name in ("view", "read", "add", "change", "delete")
+        }
+        if not all(self.may[name] for name in ("view", *self.permissions)):
             raise PermissionDenied
         request.current_app = self.site.name
         self.aliases = kv_aliases()
@@ -96,7 +98,7 @@ class Page(View):
             "opts": Key._meta,
             "page": self,
             "links": self.links,
-            "may": perms_of(self.request),
+            "may": self.may,
             "tabs": [(label, self.links[name], name == self.tab) for name, label in TABS.items()],
             "section": {"label": TABS[self.tab], "url": self.links[self.tab]},
             "aliases": [(name, Links(self.site, name)[self.tab]) for name in self.aliases],
@@ -151,7 +153,3 @@ class Page(View):
             title = "The server cannot be reached"
         in_doubt = isinstance(error, OutcomeUnknown) and self.request.method == "POST"
         return self.render("failure", status=503, title=title, error=error, in_doubt=in_doubt)
-
-
-def perms_of(request: HttpRequest) -> dict[str, bool]:
-    return {name: may(request, name) for name in ("read_values", "change_keys", "delete_keys")}

@@ -6,7 +6,7 @@ from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 
 from django_kv.admin import status
-from django_kv.admin.views.page import Page, may
+from django_kv.admin.views.page import Page
 from django_kv.admin.walking import PAGE
 from django_kv.models import Key
 
@@ -22,7 +22,7 @@ class SlowLog(Page):
     tab = template = "slow_log"
 
     def get(self, request: HttpRequest) -> HttpResponse:
-        rows = status.slow_log(self.client, with_arguments=may(request, "read_values"))
+        rows = status.slow_log(self.client, with_arguments=self.may["read"])
         return self.render(rows=rows)
 
 

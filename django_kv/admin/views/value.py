@@ -12,7 +12,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django_kv.admin import formats, names, reading
 from django_kv.admin.protection import holds_a_session, is_own, why_read_only
 from django_kv.admin.reading import KINDS, Item, Part
-from django_kv.admin.views.page import Page, may
+from django_kv.admin.views.page import Page
 from django_kv.admin.walking import LONGEST_STEP, KeyScan, Walk
 from django_kv.transport import Read
 
@@ -40,7 +40,10 @@ class KeyPage(Page):
         self.url = f"{self.links['value']}&{self.query}"
         self.read_only = why_read_only(self.key)
         self.is_secret = holds_a_session(self.key)
-        if self.is_secret and "read_values" in self.permissions:
+        if self.request.POST.get("type", self.kind) != self.kind:
+            message = "Nothing was changed. The key has been replaced since the page was loaded."
+            return self.finish(message, self.url, messages.ERROR)
+        if self.is_secret and "read" in self.permissions:
             raise PermissionDenied("A session's contents are never shown.")
         return None
 
@@ -57,7 +60,7 @@ class KeyPage(Page):
     def item_name(self) -> bytes:
         if self.kind == "string":
             return b""
-        shape = {"list": _POSITION, "stream": _ENTRY_ID}.get(self.kind, ".*")
+        shape = {"list": _POSITION, "stream": f"{_ENTRY_ID}(:{_POSITION})?"}.get(self.kind, ".*")
         return names.parse(self.parameter("item", shape))
 
     def read_item(self, offset: int = 0) -> Part | None:
@@ -122,7 +125,7 @@ class KeyDetail(KeyPage):
         if self.words is None:  # A module's type.
             return self.render(**context)
         context["length"] = self.client.run(Read(self.words.length_command, self.key))
-        if self.is_secret or not may(request, "read_values"):
+        if self.is_secret or not self.may["read"]:
             return self.render(**context)
         if self.kind == "string":
             viewer = self.view_value()
@@ -138,7 +141,7 @@ class KeyDetail(KeyPage):
 
 class ItemDetail(KeyPage):
     template = "item"
-    permissions = ("read_values",)
+    permissions = ("read",)
 
     def get(self, request: HttpRequest) -> HttpResponse:
         if (viewer := self.view_value()) is None:

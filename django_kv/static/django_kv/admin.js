@@ -120,4 +120,3 @@ document.addEventListener("submit", (event) => {
 document.querySelectorAll("form.kv-walk").forEach(driveWalk);
 document.querySelectorAll("[data-load]").forEach(load);
 document.querySelectorAll("[data-live]").forEach(keepLive);
-document.querySelector(".kv-tabs [aria-current]").scrollIntoView({ block: "nearest", inline: "center" });

@@ -1,0 +1,149 @@
+"""Who may use the key browser, what it hides, and where it works."""
+
+import io
+import json
+
+import pytest
+from django.contrib.sessions.backends.cache import SessionStore as DjangoCacheSession
+from django.core.cache import cache, caches
+from django.core.management import call_command
+
+from django_kv.admin.options import ROUTES
+from django_kv.sessions import SessionStore
+from django_kv.transport import on_every_primary
+from support.admin import PERMISSIONS, Staff, admin_site  # noqa: F401
+from support.backends import Backend
+from support.projects import Project
+
+READ, CHANGE, DELETE = PERMISSIONS[1:]
+NEEDS = {
+    "value/item/": (READ,),
+    **dict.fromkeys(["add/", "value/add/", "value/rename/", "value/ttl/"], (CHANGE,)),
+    **dict.fromkeys(["value/edit/", "value/remove/"], (READ, CHANGE)),
+    **dict.fromkeys(["delete-matching/", "value/delete/", "locks/release/"], (DELETE,)),
+    **dict.fromkeys(["limiters/reset/", "sessions/revoke/"], (DELETE,)),
+}
+PAGES = [route.replace("<path:object_id>", "key=k") for route, _, _ in ROUTES]
+
+
+@pytest.fixture
+def server(use_cache, shared_kvserver, kv):
+    """Permissions do not depend on the kind of server."""
+    use_cache(shared_kvserver.url)
+    kv("HSET", "k", "field", "the value")
+
+
+@pytest.mark.parametrize("missing", PERMISSIONS)
+def test_each_page_needs_its_permissions(server, missing):
+    staff = Staff(*set(PERMISSIONS) - {missing})
+    for page in PAGES:
+        refused = missing in {"list_keys", *NEEDS.get(page, ())}
+        assert (staff.get(page, key="k", item="field").status == 403) == refused, page
+        if refused:
+            assert staff.post(page, key="k", item="field").status == 403
+    assert ("the value" in staff.get("value/", key="k").text) == (missing in (CHANGE, DELETE))
+    assert cache.execute("HLEN", "k") == 1
+
+
+def test_being_staff_grants_nothing(server):
+    assert "Key-value store" not in Staff().get("/admin/").text
+    assert "Key-value store" in Staff("list_keys").get("/admin/").text
+    visitor = Staff(*PERMISSIONS)
+    visitor.client.logout()
+    assert all("Log in" in visitor.get(page).text for page in PAGES)
+
+
+def test_a_change_needs_a_post_with_a_csrf_token(server, settings):
+    settings.MIDDLEWARE = [name for name in settings.MIDDLEWARE if "Csrf" not in name]
+    staff = Staff(*PERMISSIONS, enforce_csrf_checks=True)
+    form = staff.get("value/delete/", key="k")
+    assert {staff.post(page, key="k").status for page in NEEDS} == {403}
+    assert cache.execute("EXISTS", "k")
+    staff.post("value/delete/", {"csrfmiddlewaretoken": form.field("csrfmiddlewaretoken")}, key="k")
+    assert not cache.execute("EXISTS", "k")
+
+
+@pytest.mark.parametrize("prefix", ["", "long" * 40], ids=["no prefix", "long prefix"])
+def test_sessions_are_not_shown_in_the_slow_log_either(kv_client, backend, use_cache, prefix):
+    client = use_cache(backend.location, KEY_PREFIX=prefix)
+    staff, sessions = (
+        Staff(*PERMISSIONS),
+        [SessionStore(), DjangoCacheSession()][: 1 if prefix else 2],
+    )
+    client.run(on_every_primary("CONFIG", "SET", "slowlog-log-slower-than", 0))
+    try:
+        for session in sessions:
+            for _ in range(2):
+                session["card"] = "confidential"
+                session.save()
+        cache.execute("SET", "plain", "ordinary")
+    finally:
+        client.run(on_every_primary("CONFIG", "SET", "slowlog-log-slower-than", 10_000))
+
+    (key,) = [name for name in staff.listed() if name != "plain"]
+    pages = [
+        staff.get(page, key=key) for page in ("slow-log/", "value/", "value/item/", "value/edit/")
+    ]
+    pages += [staff.get(), staff.get("memory/")]
+    assert "SET plain ordinary" in pages[0].text
+    assert "never shown" in pages[1].text
+    for secret in "confidential", *(session.session_key for session in sessions):
+        assert not any(secret in page.html for page in pages)
+    without_values = Staff("list_keys").get("slow-log/").text
+    assert "SET (arguments hidden)" in without_values
+    assert "ordinary" not in without_values
+
+
+def test_each_alias_is_served_and_one_that_is_down_harms_nothing(server, use_cache, start_server):
+    second = start_server()
+    use_cache(second.url, alias="second")
+    caches["second"].execute("SET", "elsewhere", 1)
+    staff = Staff(*PERMISSIONS)
+    assert (staff.listed(), staff.listed(cache="second")) == (["k"], ["elsewhere"])
+    second.kill()
+    for name in "", "overview/", "value/", "memory/", "locks/", "sessions/", "slow-log/":
+        page = staff.get(name, cache="second", key="k")
+        assert (page.status, page.context["title"]) == (503, "The server cannot be reached")
+    assert staff.get("/admin/").status == staff.get("overview/").status == 200
+
+
+def test_the_overview_shows_the_rest_of_a_cluster_with_a_node_down(use_cache, tmp_path):
+    with Backend("cluster", tmp_path) as cluster:
+        use_cache(cluster.location)
+        staff = Staff("list_keys")
+        assert staff.get("overview/").text.count("Primary") == 3
+        cluster.servers[1].kill()
+        assert staff.get("overview/").text.count("Primary") == 2
+
+
+def test_without_an_alias_the_page_says_so(settings):
+    settings.CACHES = {"default": {"BACKEND": "django.core.cache.backends.dummy.DummyCache"}}
+    assert "CACHES needs an alias" in Staff("list_keys").get().text
+
+
+def test_a_custom_site_links_only_to_itself(server):
+    page = Staff(*PERMISSIONS).get("/other/django_kv/key/value/", key="k")
+    assert "the value" in page.text
+    assert 'href="/admin/' not in page.html
+
+
+def test_the_model_troubles_no_command():
+    call_command("makemigrations", "django_kv", check=True, dry_run=True, verbosity=0)
+    for everything in False, True:
+        dump = io.StringIO()
+        call_command("dumpdata", "django_kv", all=everything, stdout=dump)
+        assert json.loads(dump.getvalue()) == []
+
+
+def test_a_project_without_the_admin_loads_none_of_it(tmp_path):
+    project = Project(tmp_path)
+    project.configure(DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "db"}})
+    code = """
+        from django.core.management import call_command
+        call_command("migrate", verbosity=0, skip_checks=False)
+        [name for name in sys.modules if name.startswith("django") and ".admin" in name]
+    """
+    try:
+        assert project.worker()(code) == []
+    finally:
+        project.close(tmp_path)

@@ -1,0 +1,286 @@
+"""Chromium goes through every page and action of the key browser, under a strict CSP."""
+
+import re
+import subprocess
+from contextlib import suppress
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from support.programs import require
+from support.servers import free_port, wait_until
+from support.shop import MANAGE, Shop
+from support.wire import Wire
+
+SETTINGS = """
+from shop.settings import *
+
+CACHES["second"] = {**CACHES["default"], "OPTIONS": {"DIR": BASE_DIR / "second"}}
+CACHES["down"] = {**CACHES["default"], "LOCATION": f"unix://{BASE_DIR}/absent"}
+MIDDLEWARE += ["strict.policy"]
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+USE_THOUSAND_SEPARATOR = True
+
+def policy(get_response):
+    from django_kv.admin import walking
+
+    walking.SECONDS_PER_REQUEST = 0  # So that a few thousand keys take many requests.
+
+    def respond(request):
+        response = get_response(request)
+        response["Content-Security-Policy"] = "default-src 'self'; base-uri 'none'"
+        return response
+
+    return respond
+"""
+TABS = "Overview,Keys,Memory,Locks,Limiters,Sessions,Slow log,Clients,History".split(",")
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    chromium = require("chromium")
+    with Shop(tmp_path_factory.mktemp("shop")) as shop, sync_playwright() as playwright:
+        shop.write("strict.py", SETTINGS)
+        shop.environment["DJANGO_SETTINGS_MODULE"] = "strict"
+        port = free_port()
+        demo = shop.spawn(MANAGE, "demo", "--port", port, stdout=subprocess.PIPE)
+        password = next(line for line in demo.stdout if line.startswith("Password:")).split()[1]
+
+        def is_listening():
+            with suppress(OSError), Wire(("127.0.0.1", port)):
+                return True
+
+        wait_until(is_listening)
+        expect.set_options(timeout=30_000)
+        browser = playwright.chromium.launch(executable_path=chromium)
+        context = browser.new_context(base_url=f"http://127.0.0.1:{port}/admin/django_kv/key/")
+        page = context.new_page()
+        page.goto("/admin/")
+        page.get_by_label("Username").fill("admin")
+        page.get_by_label("Password").fill(password)
+        page.get_by_role("button", name="Log in").click()
+        expect(page.get_by_role("link", name="Keys")).to_be_visible()
+        page.close()
+        yield context, shop.worker()
+
+
+@pytest.fixture
+def python(site):
+    return site[1]
+
+
+@pytest.fixture
+def errors():
+    """What the console reports. A test fails if it leaves any here."""
+    found = []
+    yield found
+    assert found == []
+
+
+@pytest.fixture
+def page(site, errors):
+    with site[0].new_page() as page:
+        page.on("console", lambda line: line.type == "error" and errors.append(line.text))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("dialog", lambda dialog: dialog.accept())
+        page.goto(".")
+        yield page
+
+
+def control(within, name):
+    links = within.get_by_role("link", name=name, exact=True)
+    return links.or_(within.get_by_role("button", name=name, exact=True)).last
+
+
+def click(page, name, row=None):
+    """Click what leads to another page, and wait for that."""
+    main = page.locator("#content")
+    with page.expect_navigation():
+        control(main.get_by_role("row").filter(has_text=row) if row else main, name).click()
+
+
+def save(page, **fields):
+    for name, value in fields.items():
+        page.locator(f"#id_{name}").fill(value)
+    click(page, "Save")
+
+
+def search(page, text):
+    page.locator("#content [name=q]").fill(text)
+    click(page, "Search")
+
+
+def sees(page, text):
+    expect(page.locator("main")).to_contain_text(text)
+
+
+def test_every_tab_fits_a_phone(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    for name in TABS:
+        with page.expect_navigation():
+            control(page.locator(".kv-tabs"), name).click()
+        expect(page.locator("h1")).to_have_text(name)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, name
+
+
+def test_the_overview_is_live(page, python):
+    click(page, "Overview")
+    before = int(page.locator("#keys").get_attribute("data-value"))
+    python("cache.set_many(dict.fromkeys(range(5), 1))")
+    expect(page.locator("#keys strong")).to_have_text(str(before + 5))
+    points = page.locator("#keys + svg polyline").get_attribute("points").split()
+    assert len({point.split(",")[1] for point in points}) == 2
+
+
+def test_walks_go_on_by_themselves(page, python):
+    long_key = "long:" + "x" * 3000
+    python(f"ask('SET', {long_key!r}, 'found it', using='second')")
+    python("ask('MSET', *[f'bulk:{n // 2}' for n in range(11_000)], using='second')")
+    click(page, "second")
+    rows = page.locator("#rows tr")
+    expect(rows).to_have_count(100)
+    control(page, "Show more").click()
+    expect(rows).to_have_count(200)
+    control(page, "Count them all").click()
+    expect(page.locator("#namespaces")).to_contain_text(re.compile(r"bulk:\s*5,500\s*long:\s*1\s"))
+
+    click(page, "long:")
+    expect(page.locator("#walk")).to_have_text("1 key.")
+    rows.get_by_role("link").click()
+    sees(page, "found it")
+    click(page, "Change")
+    save(page, value="changed it")
+    sees(page, "changed it")
+
+    held = []
+    page.route(
+        "**/memory/*",
+        lambda route: held.append(route) if route.request.method == "POST" else route.continue_(),
+    )
+    click(page, "Memory")
+    control(page, "Pause").click()
+    page.unroute_all()
+    expect(control(page, "Continue")).to_be_visible()
+    sees(page, "in 1,000 keys so far")
+    control(page, "Continue").click()
+    sees(page, "in 5,501 keys")
+    click(page, "bulk:")
+    click(page, "List these keys")
+    search(page, "*7")
+    click(page, "Delete matching keys")
+    click(page, "Yes, delete 550 keys")
+    expect(control(page, "Back to the keys")).to_be_visible()
+    assert python("ask('DBSIZE', using='second')") == 5501 - 550
+
+
+@pytest.mark.parametrize("value", ["\n two\nlines é ", "crlf\r\n", "\x00\x01"])
+def test_a_value_survives_its_form(page, python, value):
+    python(f"ask('SET', 'survivor', {value!r})")
+    page.goto("value/edit/?key=survivor")
+    save(page)
+    sees(page, "Changed one value")
+    assert python("ask('GET', 'survivor')") == value.encode()
+
+
+def test_a_string_from_start_to_end(page, python):
+    click(page, "Add a key")
+    save(page, key="<i>/note", value='{"a":1}', ttl="2h")
+    expect(page.locator("pre")).to_have_text('{\n  "a": 1\n}')
+    click(page, "Hex")
+    sees(page, "7b 22 61")
+    click(page, "Change")
+    python("ask('APPEND', '<i>/note', ' ')")
+    save(page, value="mine")
+    sees(page, "The value has changed")
+    click(page, "Cancel")
+    click(page, "Rename")
+    save(page, target="note")
+    click(page, "Set TTL")
+    save(page, ttl="")
+    assert python("ask('TTL', 'note')") == -1
+    click(page, "Delete")
+    click(page, "Yes, delete it")
+    click(page, "History")
+    click(page, "note", row="Cleared the TTL")
+    sees(page, "“note” does not exist")
+
+
+@pytest.mark.parametrize(
+    ("kind", "item"),
+    [
+        ("Hash", "field"),
+        ("List", "element"),
+        ("Set", "member"),
+        ("Sorted set", "member"),
+        ("Stream", "entry"),
+    ],
+)
+def test_a_collection_from_start_to_end(page, kind, item):
+    def named(name):
+        return {} if kind in ("List", "Set") else {"name": name}
+
+    click(page, "Add a key")
+    click(page, kind)
+    save(page, key=kind, value="1.25", **named("first"))
+    click(page, f"Add {item}")
+    save(page, value="2.25", **named("second"))
+    click(page, "Remove", row="1.25")
+    click(page, "Yes, remove it")
+    expect(page.locator(".kv-items tbody tr")).to_have_count(1)
+    if kind != "Stream":
+        click(page, "Change")
+        save(page, value="2.255")
+        sees(page, "2.255")
+    if kind != "Sorted set":
+        click(page, "second" if kind == "Stream" else "View")
+        expect(page.locator("pre")).to_contain_text("2.25")
+
+
+def test_pickles_and_pages_of_values(page, python):
+    python("ask('RPUSH', 'paged:list', *range(60)), ask('SETRANGE', 'paged:bytes', 9000, 'end')")
+    search(page, "product:ember")
+    click(page, ":1:product:ember")
+    sees(page, "price=decimal.Decimal('14.00')")
+    for key, forward, text, back in [
+        ("paged:list", "Next page", "59", "First page"),
+        ("paged:bytes", "Next", "65 6e 64", "Previous"),
+    ]:
+        page.goto(f"value/?key={key}")
+        click(page, forward)
+        sees(page, text)
+        click(page, back)
+        expect(control(page, forward)).to_be_visible()
+
+
+def test_locks_limits_and_sessions(page, python):
+    ready = python("""
+        from django_kv.ratelimit import RateLimiter
+        from django_kv.sessions import SessionStore, user_sessions
+        lock, limiter = cache.lock("export", ttl=600), RateLimiter("5/h", group="login")
+        for _ in range(3): s = SessionStore(); s["_auth_user_id"] = "77"; s.save()
+        lock.acquire() and limiter.hit("visitor", 5).allowed
+    """)
+    assert ready is True
+    click(page, "Locks")
+    click(page, "Force release", row="export")
+    click(page, "Limiters")
+    sees(page, "5 of 5")
+    click(page, "Reset", row="visitor")
+    click(page, "Sessions")
+    click(page, "Unknown user")
+    click(page, "Revoke")
+    assert python("len(user_sessions(77))") == 2
+    click(page, "Revoke all", row="Unknown user")
+    assert python("lock.locked(), limiter.peek('visitor', 5).allowed, user_sessions(77)") == (
+        False,
+        True,
+        [],
+    )
+
+
+def test_a_server_that_is_down(page, errors):
+    click(page, "down")
+    sees(page, "The server cannot be reached")
+    click(page, "default")
+    sees(page, "Namespaces")
+    assert "503" in errors.pop()
