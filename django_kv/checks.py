@@ -55,7 +55,7 @@ def check_deployment(**kwargs: Any) -> list[CheckMessage]:
             continue
         try:
             policies = get_client(alias).run(_risky_policies())
-        except KVError as error:
+        except (KVError, ImproperlyConfigured) as error:
             problem = f"The server's eviction policy could not be checked. {error}"
             messages.append(Warning(problem, obj=_place(alias), id="django_kv.W005"))
             continue

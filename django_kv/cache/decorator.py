@@ -16,10 +16,12 @@ from uuid import UUID
 from asgiref.sync import iscoroutinefunction
 from django.core.cache import caches
 from django.core.cache.backends.base import DEFAULT_TIMEOUT
+from django.core.exceptions import ImproperlyConfigured
 from django.db.models import Model
 
 from django_kv.cache.backend import KVCache
 from django_kv.cache.tags import tag_names
+from django_kv.naming import namer
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,31 +56,31 @@ def cached(
         if key is None and "<lambda>" in name:
             raise TypeError("A lambda has no name of its own, so @cached needs key= for it.")
 
-        def arguments(args: Any, kwargs: Any) -> dict[str, Any]:
-            bound = signature.bind(*args, **kwargs)
-            bound.apply_defaults()
-            return bound.arguments
+        named_key = None if key is None else namer(key, function)
+        named_tags = [namer(each, function) for each in templates]
 
         def cache_key(*args: Any, **kwargs: Any) -> str:
-            if callable(key):
-                return key(*args, **kwargs)
-            if key is not None:
-                return key.format_map(arguments(args, kwargs))
-            identity = _identify([getattr(function, "__self__", None), arguments(args, kwargs)])
+            if named_key:
+                return named_key(*args, **kwargs)
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            identity = _identify([getattr(function, "__self__", None), bound.arguments])
             return f"cached:{name}:{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
 
         def call(get_or_set: Callable[..., Any], args: Any, kwargs: Any) -> Any:
             if callable(tags):
                 names = tags(*args, **kwargs)
             else:
-                names = [each.format_map(arguments(args, kwargs)) for each in templates]
+                names = [each(*args, **kwargs) for each in named_tags]
             compute = partial(function, *args, **kwargs)
             return get_or_set(
                 cache_key(*args, **kwargs), compute, timeout, stale=stale, wait=wait, tags=names
             )
 
         def backend() -> KVCache:
-            return cast(KVCache, caches[using])
+            if not isinstance(cache := caches[using], KVCache):
+                raise ImproperlyConfigured(f"@cached needs CACHES[{using!r}] to be a KVCache.")
+            return cache
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             return call(backend().get_or_set, args, kwargs)
@@ -102,6 +104,8 @@ def _identify(value: Any) -> str:
     if isinstance(value, Model) and value.pk is not None:
         # Not `type(value)`: request.user is a lazy stand-in for the instance.
         return f"{value._meta.label}({value._state.db!r},{value.pk!r})"
+    if getattr(value, "is_anonymous", None) is True:
+        return "AnonymousUser"
     if isinstance(value, type):
         return f"{value.__module__}.{value.__qualname__}"
     if dataclasses.is_dataclass(value):

@@ -20,6 +20,7 @@ from django_kv.transport.operations import CacheRead
 logger = logging.getLogger("django_kv.cache")
 
 INCR: Final = lua.load("cache_incr")
+REPLACE: Final = lua.load("cache_replace")
 OUTAGE_LOG_INTERVAL: Final = 10.0
 # Longer than this is for ever. It keeps expiry times exact in Lua's numbers.
 MAX_SECONDS: Final = 1e12
@@ -104,11 +105,14 @@ class Entries:
         """Jitter only shortens, so that nothing is served for longer than was asked."""
         return ttl and ttl - int(ttl * self._jitter * random.random())
 
-    def store(
-        self, key: str, data: bytes, ttl: int | None, condition: str, tags: list[str]
+    def swap(
+        self, key: str, old: bytes | None, new: bytes, ttl: int | None, tags: list[str]
     ) -> Steps[Any]:
-        """Like `set`, for an encoded value and a `ttl` that is final."""
-        return self._tagged(_set(key, data, ttl, condition), key, tags, ttl)
+        """Store `new` if the entry is still `old`. The result is true if it was."""
+        if old is None:
+            return self._tagged(_set(key, new, ttl, "NX"), key, tags, ttl)
+        expiry = () if ttl is None else ("PX", ttl)
+        return self._tagged(REPLACE([key], [old, new, *expiry]), key, tags, ttl)
 
     def delete(self, key: str) -> Operation[int]:
         return self.tags.delete([key]) if self.tags.in_use else Write("DEL", key)
@@ -145,7 +149,7 @@ class Entries:
             return False
         if source != target:
             ttl = milliseconds(left)
-            yield from self.store(target, data, ttl, "", tags)
+            yield from self._tagged(_set(target, data, ttl), target, tags, ttl)
             yield from self.delete_many([source])
         return True
 

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import math
 from dataclasses import dataclass
 from functools import partial
+from time import monotonic
 from typing import Any, Final, NamedTuple
 
 from asgiref.sync import sync_to_async
@@ -42,6 +44,10 @@ class Fill:
     wait: float | None
     tags: list[str]
     asynchronous: bool
+    seen: bytes | None = None
+    """What the entry held when this call last read it."""
+    seen_until: float = math.inf
+    """The earliest that this can have expired."""
 
     def steps(self) -> Steps[Any]:
         if self.ttl == 0:
@@ -52,7 +58,7 @@ class Fill:
         if fresh:
             return value
         if not callable(self.default):
-            return (yield from self._fill(value))
+            return (yield from self._fill())
         if self.asynchronous and value is ABSENT:
             return (yield from self._one_task_at_a_time())
         return (yield from self._under_lock(value, self.wait if value is ABSENT else 0))
@@ -94,7 +100,7 @@ class Fill:
             return value
         try:
             value, fresh = yield from self._unless_outage(self._read(), (ABSENT, False))
-            return value if fresh else (yield from self._fill(value))
+            return value if fresh else (yield from self._fill())
         finally:
             if held:
                 yield from self._release(lock)
@@ -103,20 +109,23 @@ class Fill:
         key = self.key
         get: Command[bytes | None] = Read("GET", key)
         if self.stale:
+            asked_at = monotonic()
             data, left = yield Batch([get, self.entries.ttl(key)])
+            self.seen_until = asked_at + left - 0.001 if left else math.inf
         else:
             data, left = (yield get), None
+        self.seen = data
         value = self.entries.decode(key, data)
         return value, value is not ABSENT and (left is None or left * 1000 > self.stale)
 
     def _compute(self) -> Steps[Any]:
         return (yield Call(self.default)) if callable(self.default) else self.default
 
-    def _fill(self, old: Any) -> Steps[Any]:
+    def _fill(self) -> Steps[Any]:
         value = yield from self._compute()
-        return (yield from self._unless_outage(self._store(value, old), value))
+        return (yield from self._unless_outage(self._store(value), value))
 
-    def _store(self, value: Any, old: Any) -> Steps[Any]:
+    def _store(self, value: Any) -> Steps[Any]:
         try:
             data = self.entries.encode(value)
         except SynchronousOnlyOperation:
@@ -124,16 +133,16 @@ class Fill:
                 raise
             data = yield Call(partial(sync_to_async(self.entries.encode), value))
         ttl = self.entries.jittered(self.ttl)
-        store = partial(self.entries.store, self.key, data, ttl and ttl + self.stale)
-        if old is ABSENT:
-            if (yield from store("NX", self.tags)):
-                return value
-            # What was set during the computation is newer than its result, if it can be decoded.
-            rival, _ = yield from self._read()
-            if rival is not ABSENT:
-                return rival
-        yield from store("", self.tags)
-        return value
+        swap = partial(self.entries.swap, self.key, new=data, ttl=ttl and ttl + self.stale)
+        if (yield from swap(self.seen, tags=self.tags)):
+            return value
+        # A write or a delete during the computation is newer than its result.
+        expired = monotonic() >= self.seen_until
+        rival, _ = yield from self._read()
+        undecodable = self.seen is not None
+        if rival is ABSENT and (expired or undecodable):
+            yield from swap(self.seen, tags=self.tags)
+        return value if rival is ABSENT else rival
 
     def _release(self, lock: Lock) -> Steps[None]:
         try:

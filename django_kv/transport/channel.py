@@ -1,6 +1,7 @@
 """Requests from an event loop, pipelined on a connection borrowed from the pool."""
 
 import asyncio
+import weakref
 from collections import deque
 from collections.abc import AsyncGenerator
 from os import getpid
@@ -24,7 +25,7 @@ class Channel:
 
     def __init__(self, pool: Pool, loop: asyncio.AbstractEventLoop, block: float = 0.0) -> None:
         self._pool = pool
-        self._loop = loop
+        self.loop = loop
         self._timeout = min(pool.timeout + block, MAX_TIMEOUT)
         self._connection: Connection | None = None
         self._connecting = False
@@ -38,9 +39,9 @@ class Channel:
 
     def request(self, payload: bytes, count: int) -> asyncio.Future[Any]:
         """Like `Pool.exchange`."""
-        future = self._loop.create_future()
+        future = self.loop.create_future()
         if not self._queued:
-            self._loop.call_soon(self._flush)
+            self.loop.call_soon(self._flush)
         self._payloads.append(payload)
         self._queued.append((future, count))
         return future
@@ -56,6 +57,18 @@ class Channel:
         self._sent.clear()
         self._payloads, self._queued = [], []
 
+    def close_with_loop(self) -> None:
+        # A loop closes its suspended generators as it shuts down, and has no other such hook.
+        self._guard = self._until_shutdown(getpid())
+        next(self._guard.asend(None).__await__(), None)
+
+    async def _until_shutdown(self, pid: int) -> AsyncGenerator[None]:
+        try:
+            yield
+        finally:
+            if pid == getpid():
+                self.close()
+
     def _flush(self) -> None:
         if not self._queued or self._connecting:
             return
@@ -65,7 +78,7 @@ class Channel:
             return
         retired = connection.generation != self._pool.generation
         if not self._sent:
-            self._last_progress = self._loop.time()
+            self._last_progress = self.loop.time()
             if retired or connection.is_broken():
                 self._abort(ConnectionResetError())
                 return
@@ -83,17 +96,17 @@ class Channel:
         self._sent.extend(self._queued)
         self._payloads, self._queued = [], []
         if self._timer is None:
-            self._timer = self._loop.call_later(self._timeout, self._check_progress)
+            self._timer = self.loop.call_later(self._timeout, self._check_progress)
         if sent < len(payload):
             self._unsent.append(memoryview(payload)[sent:])
-            self._loop.add_writer(connection.socket.fileno(), self._on_writable, connection)
+            self.loop.add_writer(connection.socket.fileno(), self._on_writable, connection)
 
     def _acquire(self) -> None:
         if connection := self._pool.take_idle():
             self._attach(connection)
         else:
             self._connecting = True
-            opening = asyncio.wrap_future(in_thread(self._pool.open), loop=self._loop)
+            opening = asyncio.wrap_future(in_thread(self._pool.open), loop=self.loop)
             opening.add_done_callback(self._on_open)
 
     def _on_open(self, opening: asyncio.Future[Connection]) -> None:
@@ -108,14 +121,14 @@ class Channel:
 
     def _attach(self, connection: Connection) -> None:
         self._connection = connection
-        self._loop.add_reader(connection.socket.fileno(), self._on_readable, connection)
+        self.loop.add_reader(connection.socket.fileno(), self._on_readable, connection)
         self._flush()
 
     def _detach(self) -> Connection | None:
         connection, self._connection = self._connection, None
-        if connection is not None and not self._loop.is_closed():
-            self._loop.remove_reader(connection.socket.fileno())
-            self._loop.remove_writer(connection.socket.fileno())
+        if connection is not None and not self.loop.is_closed():
+            self.loop.remove_reader(connection.socket.fileno())
+            self.loop.remove_writer(connection.socket.fileno())
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
@@ -124,7 +137,7 @@ class Channel:
         return connection
 
     def _on_writable(self, connection: Connection) -> None:
-        self._last_progress = self._loop.time()
+        self._last_progress = self.loop.time()
         try:
             sent = connection.write(self._unsent[0])
         except OSError as error:
@@ -133,10 +146,10 @@ class Channel:
         if rest := self._unsent.popleft()[sent:]:
             self._unsent.appendleft(rest)
         elif not self._unsent:
-            self._loop.remove_writer(connection.socket.fileno())
+            self.loop.remove_writer(connection.socket.fileno())
 
     def _on_readable(self, connection: Connection) -> None:
-        self._last_progress = self._loop.time()
+        self._last_progress = self.loop.time()
         sent, next_reply = self._sent, connection.reader.gets
         try:
             more = True
@@ -154,20 +167,20 @@ class Channel:
                     sent.popleft()
                     if not future.done():
                         future.set_result(reply)
-        except (OSError, ProtocolError) as error:
+        except Exception as error:  # Also a reply that has no Python form: a list as a map's key.
             self._abort(error)
         if self._queued and not sent:
-            self._loop.call_soon(self._flush)
+            self.loop.call_soon(self._flush)
 
     def _check_progress(self) -> None:
         """One timer serves all requests: it fires rarely, and looks at when data last moved."""
         self._timer = None
         if self._sent and self._connection is not None:
             if self._connection.poll(0):  # The loop was held up, not the server.
-                self._last_progress = self._loop.time()
-            left = self._last_progress + self._timeout - self._loop.time()
+                self._last_progress = self.loop.time()
+            left = self._last_progress + self._timeout - self.loop.time()
             if left > 0:
-                self._timer = self._loop.call_later(left, self._check_progress)
+                self._timer = self.loop.call_later(left, self._check_progress)
             else:
                 self._abort(TimeoutError(f"no reply in {self._timeout:g} s"))
 
@@ -175,11 +188,11 @@ class Channel:
         if connection := self._detach():
             self._fail(list(self._sent), self._pool.failure(connection, error))
             self._sent.clear()
-            self._loop.call_soon(self._flush)
+            self.loop.call_soon(self._flush)
 
     def _fail(self, waiters: list[Waiter], error: BaseException) -> None:
         for future, _ in waiters:
-            if not future.done() and not self._loop.is_closed():
+            if not future.done() and not self.loop.is_closed():
                 future.set_exception(type(error)(*error.args))
 
 
@@ -189,7 +202,8 @@ class Channels:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._pid = getpid()
-        self._by_loop: dict[asyncio.AbstractEventLoop, tuple[Channel, object]] = {}
+        # A loop keeps its channel alive, so one that is dropped unclosed frees its connection.
+        self._by_loop: dict[int, weakref.ref[Channel]] = {}
 
     def exchange(self, payload: bytes, count: int, block: float) -> asyncio.Future[Any]:
         loop = asyncio.get_running_loop()
@@ -199,30 +213,18 @@ class Channels:
             future = alone.request(payload, count)
             future.add_done_callback(lambda _: alone.close())
             return future
-        entry = self._by_loop.get(loop)
-        channel = entry[0] if entry and self._pid == getpid() else self._add(loop)
-        return channel.request(payload, count)
+        known = self._by_loop.get(id(loop))
+        channel = known() if known and self._pid == getpid() else None
+        return (channel or self._add(loop)).request(payload, count)
 
     def _add(self, loop: asyncio.AbstractEventLoop) -> Channel:
         if self._pid != getpid():
             self._pid, self._by_loop = getpid(), {}
-        for other in list(self._by_loop):
-            if other.is_closed() and (entry := self._by_loop.pop(other, None)):
-                entry[0].close()
+        for key, known in self._by_loop.copy().items():
+            other = known()
+            if (other is None or other.loop.is_closed()) and self._by_loop.pop(key, None) and other:
+                other.close()
         channel = Channel(self._pool, loop)
-        # A loop closes its suspended generators as it shuts down, and has no other such hook.
-        guard = self._close_with(loop, channel)
-        self._by_loop[loop] = channel, guard
-        next(guard.asend(None).__await__(), None)
+        channel.close_with_loop()
+        self._by_loop[id(loop)] = weakref.ref(channel)
         return channel
-
-    async def _close_with(
-        self, loop: asyncio.AbstractEventLoop, channel: Channel
-    ) -> AsyncGenerator[None]:
-        pid = getpid()
-        try:
-            yield
-        finally:
-            if pid == getpid():
-                self._by_loop.pop(loop, None)
-                channel.close()

@@ -114,7 +114,8 @@ class ClusterRouter(Router):
             replica = False
             if outage:
                 if not may_reroute:
-                    raise outage
+                    # The commands for the other nodes have run.
+                    raise outage if len(pending) == len(commands) else OutcomeUnknown(str(outage))
                 may_reroute = False
                 yield from self._refresh()
             elif pending and time.monotonic() > deadline:

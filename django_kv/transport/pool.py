@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from os import getpid
+from time import monotonic
 from typing import Any, Final
 
 from hiredis import ProtocolError
@@ -15,6 +17,8 @@ from django_kv.transport.connection import Connection, Unresponsive
 MAX_IDLE: Final = 64
 MAX_TIMEOUT: Final = 2_000_000.0  # poll() counts milliseconds in 32 bits.
 PROBE_PATIENCE: Final = 0.01
+# How long a hung server is tried after the last call that wanted it.
+PROBE_LINGER: Final = 60.0
 
 
 class Disconnected(OutcomeUnknown):
@@ -35,6 +39,7 @@ class Pool:
         self._pid = getpid()
         self._stall: str | None = None
         self._probe: Future[None] | None = None
+        self._wanted_at = 0.0
 
     def take_idle(self) -> Connection | None:
         # Not os.register_at_fork: uWSGI forks from C, without running Python's hooks.
@@ -53,24 +58,38 @@ class Pool:
     def open(self) -> Connection:
         """Connect. While the server hangs, fail at once and leave the waiting to one thread."""
         if self._stall is not None:
-            if self._probe is None or self._probe.done():
-                self._probe = in_thread(lambda: self.release(self._open()))
-            wait([self._probe], PROBE_PATIENCE)
+            wait([self._keep_probing()], PROBE_PATIENCE)
             if (stall := self._stall) is not None:
                 raise Unavailable(stall)
-        return self._open()
+        try:
+            return self._open()
+        except Unresponsive as error:
+            self._stall = str(error)
+            self._keep_probing()
+            raise
 
     def _open(self) -> Connection:
-        generation, stall = self.generation, None
-        try:
-            connection = self._connect()
-        except Unresponsive as error:
-            stall = str(error)
-            raise
-        finally:
-            self._stall = stall
+        generation = self.generation
+        connection = self._connect()
         connection.generation = generation
         return connection
+
+    def _keep_probing(self) -> Future[None]:
+        self._wanted_at = monotonic()
+        probe = self._probe
+        if probe is None or probe.done():
+            probe = self._probe = in_thread(self._await_recovery)
+        return probe
+
+    def _await_recovery(self) -> None:
+        """The stall ends with this thread, so no call fails for an outage that is long over."""
+        try:
+            while self._stall is not None and monotonic() < self._wanted_at + PROBE_LINGER:
+                with suppress(Unresponsive):
+                    self.release(self._open())
+                    return
+        finally:
+            self._stall = None
 
     def release(self, connection: Connection) -> None:
         if connection.generation == self.generation and len(self._idle) < MAX_IDLE:
@@ -91,6 +110,7 @@ class Pool:
             return Disconnected(message)
         self.disconnect()
         self._stall = message
+        self._keep_probing()
         return OutcomeUnknown(message)
 
     def exchange(self, payload: bytes, count: int, block: float) -> Any:

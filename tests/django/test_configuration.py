@@ -117,6 +117,8 @@ def test_an_eviction_policy_that_can_drop_locks(settings, start_server):
     assert found_ids(settings, alias, deploy=True) == []
     down = {"LOCATION": f"redis://127.0.0.1:{free_port()}"}
     assert found_ids(settings, down, deploy=True) == ["W005"]
+    unreadable = {"LOCATION": f"rediss://127.0.0.1:{server.port}?ssl_ca_certs=missing.pem"}
+    assert found_ids(settings, unreadable, deploy=True) == ["W005"]
 
 
 def test_sessions_on_another_backend(settings):

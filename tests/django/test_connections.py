@@ -1,6 +1,7 @@
 """Restarts, outages, cancellation, forks, passwords and TLS."""
 
 import asyncio
+import gc
 import multiprocessing
 import signal
 import socket
@@ -18,7 +19,7 @@ from asgiref.sync import async_to_sync
 from django.core.cache import caches
 
 from django_kv.exceptions import AuthenticationFailed, OutcomeUnknown, Unavailable
-from django_kv.transport import Command
+from django_kv.transport import Command, pool
 from support.servers import NO_PERSISTENCE, free_port, wait_until
 
 
@@ -97,6 +98,19 @@ def test_a_hung_server_costs_one_timeout_and_its_late_reply_reaches_nobody(redis
     server.process.send_signal(signal.SIGCONT)
     wait_until(lambda: succeeds(lambda: cache.has_key("b")))
     assert cache.get("b") == "b"
+
+
+def test_a_timeout_does_not_fail_a_call_made_after_the_recovery(redis, cache_at, monkeypatch):
+    monkeypatch.setattr(pool, "PROBE_PATIENCE", 0)  # As on a link that is slow to connect.
+    server, before = redis(), set(threading.enumerate())
+    cache = cache_at(server.url, SOCKET_TIMEOUT=0.5)
+    cache.set("k", 1)
+    server.process.send_signal(signal.SIGSTOP)
+    with pytest.raises(OutcomeUnknown):
+        cache.get("k")
+    server.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: before.issuperset(threading.enumerate()))
+    assert cache.get("k") == 1
 
 
 def test_an_outage_is_a_miss_only_on_request_and_never_for_locks(cache_at, caplog):
@@ -236,6 +250,23 @@ def test_requests_and_event_loops_in_sequence_share_one_connection(redis, use_ca
 
     ids = {asyncio.run(request()), async_to_sync(request)(), asyncio.run(request())}
     assert ids == {caches["default"].execute("CLIENT", "ID")}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_loop_that_is_dropped_unclosed_frees_its_connection(redis, use_cache):
+    server = redis()
+    use_cache(server.url)
+    for _ in range(5):
+        asyncio.new_event_loop().run_until_complete(caches["default"].aset("k", 1))
+    wire = server.connect()
+    wait_until(lambda: gc.collect() >= 0 and wire.info("clients")["connected_clients"] == "1")
+
+
+async def test_a_reply_with_no_python_form_fails_at_once(kv_client):
+    cache = caches["default"]
+    with pytest.raises(OutcomeUnknown, match="unhashable"):
+        await cache.aeval("return {map={[{1}]=2}}")
+    assert await cache.aexecute("ECHO", "mine") == b"mine"
 
 
 async def test_calls_in_one_turn_of_the_loop_share_one_write(redis, use_cache):

@@ -8,8 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
-from django.contrib.auth.models import User
+from django.contrib.auth.models import AnonymousUser, User
 from django.core.cache import caches
+from django.core.exceptions import ImproperlyConfigured
+from django.utils.functional import SimpleLazyObject
 
 from django_kv.cache import cached, stampede
 from django_kv.transport import on_every_primary
@@ -95,6 +97,27 @@ def test_a_value_set_during_the_computation_wins(cache):
     assert (cache.get_or_set("k", compute), cache.get("k")) == ("newer", "newer")
 
 
+@pytest.mark.parametrize(
+    ("change", "returned", "stored"),
+    [(("set", "k", "newer"), "newer", "newer"), (("delete", "k"), "older", None)],
+)
+def test_a_refresh_undoes_no_change_made_during_it(cache, change, returned, stored):
+    def refresh():
+        getattr(caches["default"], change[0])(*change[1:])
+        return "older"
+
+    cache.set("k", "stale", 100)
+    assert (cache.get_or_set("k", refresh, stale=200), cache.get("k")) == (returned, stored)
+
+
+def test_a_refresh_that_outlasts_the_stale_value_is_stored(cache):
+    def refresh():
+        return wait_until(lambda: not caches["default"].has_key("k"))
+
+    cache.set("k", "stale", 0.1)
+    assert cache.get_or_set("k", refresh, stale=1) is cache.get("k") is True
+
+
 def test_a_stale_value_is_served_while_one_caller_refreshes(cache):
     refreshing, finish = threading.Event(), threading.Event()
 
@@ -141,6 +164,23 @@ def test_cached_tells_calls_apart_by_their_arguments(kv_client):
     for opaque in object(), User():
         with pytest.raises(TypeError, match="give it a key="):
             number(opaque)
+
+
+def test_cached_takes_request_user_whoever_that_is(kv_client):
+    @cached
+    def greeting(user):
+        return f"Hello {user}"
+
+    assert greeting(SimpleLazyObject(AnonymousUser)) == "Hello AnonymousUser"
+    assert greeting(SimpleLazyObject(lambda: User(pk=1, username="ann"))) == "Hello ann"
+
+
+def test_cached_names_its_mistakes(settings):
+    with pytest.raises(ValueError, match="names no argument"):
+        cached(key="{typo}")(lambda name: None)
+    settings.CACHES = {"default": {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}}
+    with pytest.raises(ImproperlyConfigured, match="KVCache"):
+        cached(key="{name}")(lambda **options: None)(name="a")
 
 
 async def test_cached_coroutines_with_templates(kv_client):

@@ -13,7 +13,7 @@ import trustme
 from django.core.cache import caches
 from django.core.exceptions import ImproperlyConfigured
 
-from django_kv.exceptions import AuthenticationFailed, Unavailable
+from django_kv.exceptions import AuthenticationFailed, OutcomeUnknown, Unavailable
 from django_kv.locks import Lock
 from django_kv.ratelimit import RateLimiter
 from django_kv.sessions import SessionStore
@@ -217,6 +217,9 @@ def test_a_cluster_reads_from_replicas_and_follows_a_promotion(tmp_path, use_cac
 
         wait_until(read_from_a_replica)
         backend.servers[0].kill()
+        with pytest.raises(OutcomeUnknown):
+            client.run(Batch([Write("INCR", "a"), Write("DEL", "on the dead node {b}")]))
+        assert client.run(Write("GET", "a")) == b"1"
         assert wires[3]("CLUSTER", "FAILOVER", "TAKEOVER") == b"OK"
 
         def incremented():
