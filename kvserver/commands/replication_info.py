@@ -83,6 +83,14 @@ def _seconds_since(moment: float | None) -> int:
     return -1 if moment is None else int(time.monotonic() - moment)
 
 
+@info_fields("Server")
+def _shutdown(engine: Engine) -> Fields:
+    deadline = engine.service(Replication).shutdown.deadline
+    if deadline is None:
+        return {}
+    return {"shutdown_in_milliseconds": max(int((deadline - time.monotonic()) * 1000), 0)}
+
+
 @info_fields("Stats")
 def _stats(engine: Engine) -> Fields:
     replication = engine.service(Replication)

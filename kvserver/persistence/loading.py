@@ -61,6 +61,8 @@ class Loading:
         self.loaded_bytes = 0
         self.started_at = time.time()
         self._next_report = time.monotonic() + _SECONDS_BETWEEN_REPORTS
+        # A short load is over before any client can be refused.
+        self._next_turn = time.monotonic() + _SECONDS_BETWEEN_TURNS
         return self.refusing_clients()
 
     @contextmanager

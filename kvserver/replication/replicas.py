@@ -187,5 +187,5 @@ class Replicas:
                 client.enforce_output_limit()
             elif replica.state == ONLINE and replica.wants_stream:
                 self.send(replica, data)
-                # Before any reply, so that a write that was answered survives our sudden death.
+                # Ahead of the replies, so that an answered write outlives our sudden death.
                 client.flush_first()

@@ -68,6 +68,7 @@ def test_cut_links_end_with_the_same_data(kinds, start_node):
         wait_until(lambda: not is_linked(replica))
         primary.pipeline([("SET", "filler", "x" * 100_000)] * 30)
         work(primary, 9, 300, replica)
+        wait_until(lambda: int(primary.info()["repl_backlog_histlen"]) < 2_000_000)
         relay.restore()
         assert_same_data(primary, replica)
         assert syncs(primary) == (2, 3)

@@ -179,9 +179,8 @@ def test_a_shutdown_lets_replicas_catch_up(by_signal, start_node):
     replica, asker = start_node(of=primary), primary.server.connect()
 
     def begin():
-        count = primary.server.log.count("Waiting for the replicas")
         primary.server.process.terminate() if by_signal else asker.send("SHUTDOWN")
-        wait_until(lambda: primary.server.log.count("Waiting for the replicas") > count)
+        wait_until(lambda: "shutdown_in_milliseconds" in primary.info("server"))
 
     with frozen(replica):
         primary("SET", "k", bytes(20_000_000))
