@@ -123,7 +123,9 @@ class SessionStore(SessionBase):
         return record_key(self._client, session_id(session_key))
 
     def _accept(self, record: bytes | None) -> Data:
-        self._record = record
+        # A second load() leaves the store's data as it is, and so the record that it came from.
+        if not hasattr(self, "_session_cache"):
+            self._record = record
         if record is not None:
             try:
                 data: Data = self.serializer().loads(payload_of(record))

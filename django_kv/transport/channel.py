@@ -222,8 +222,10 @@ class Channels:
             self._pid, self._by_loop = getpid(), {}
         for key, known in self._by_loop.copy().items():
             other = known()
-            if (other is None or other.loop.is_closed()) and self._by_loop.pop(key, None) and other:
-                other.close()
+            if other is None or other.loop.is_closed():
+                claimed = self._by_loop.pop(key, None)  # Two threads must not both close it.
+                if other and claimed:
+                    other.close()
         channel = Channel(self._pool, loop)
         channel.close_with_loop()
         self._by_loop[id(loop)] = weakref.ref(channel)

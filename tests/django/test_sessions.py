@@ -278,3 +278,14 @@ def test_the_index_outlasts_the_session_and_expires(kv_client, ttl):
         session.set_expiry(age)
         session.save()
         assert ttl(session) < kv_client.run(Command("TTL", "kv!:user-sessions:1")) < 7000
+
+
+def test_loading_again_does_not_make_a_save_undo_anothers_change(kv_client):
+    ours = SessionStore()
+    ours.save()
+    theirs = SessionStore(ours.session_key)
+    ours["ours"] = theirs["theirs"] = 1
+    theirs.save()
+    assert ours.load() == {"theirs": 1}
+    ours.save()
+    assert ours.load() == {"ours": 1, "theirs": 1}
