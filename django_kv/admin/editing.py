@@ -88,6 +88,7 @@ def _move(client: Client, key: bytes, target: bytes) -> None:
     if (client.run(size_command(key)) or 0) > LARGEST_MOVE:
         raise Refused("The key is too large to move to another slot. Keep its {hash tag}.")
     dump: bytes | None
+    expiry: int
     dump, expiry = client.run(Batch([Read("DUMP", key), Read("PEXPIRETIME", key)], atomic=True))
     if dump is None:
         raise Refused(_OBSTACLES[b"gone"])

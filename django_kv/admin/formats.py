@@ -28,7 +28,8 @@ def duration(seconds: float) -> str:
     """In its two largest units, such as "2 h 5 min"."""
     if 0 < seconds < 1:
         return f"{seconds * 1000:.3g} ms"
-    rest, parts = round(seconds), []
+    rest = round(seconds)
+    parts: list[str] = []
     for unit, size in _UNITS:
         count, rest = divmod(rest, size)
         if count or parts:

@@ -64,4 +64,5 @@ class KeyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
 def _may(request: HttpRequest, permission: str) -> bool:
     """No permission is of use without the one to list keys."""
-    return request.user.has_perms(["django_kv.list_keys", f"django_kv.{permission}"])
+    user: Any = request.user
+    return bool(user.has_perms(["django_kv.list_keys", f"django_kv.{permission}"]))

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 DEEPEST = 24
+MOST_OPCODES = 100_000
+MOST_ARGUMENTS = 30
 MOST_VALUES = 5000
 LONGEST_TEXT = 4000
 LONGEST_OUTPUT = 200_000
@@ -50,7 +52,10 @@ def describe(data: bytes, *, is_whole: bool = True) -> str | None:
         return None
     machine = _Machine()
     try:
-        for opcode, argument, _ in pickletools.genops(data):
+        for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
+            if count == MOST_OPCODES:
+                is_whole = False
+                raise ValueError("The rest is treated as cut off.")
             machine.run(opcode, argument)
         (root,) = machine.stack
     except (ValueError, LookupError, AttributeError, TypeError, OverflowError):
@@ -58,7 +63,8 @@ def describe(data: bytes, *, is_whole: bool = True) -> str | None:
             return None
         pending = [value for frame in (*machine.marks, machine.stack) for value in frame]
         root = Node("start_of_pickle(", ")", [*pending, Verbatim("…")])
-    return _Printer().format(root, 0)
+    # A class's name can hold a lone surrogate, which no page can.
+    return _Printer().format(root, 0).encode(errors="backslashreplace").decode()
 
 
 class _Machine:
@@ -99,7 +105,8 @@ def _result(name: str, argument: Any, operands: list[Any]) -> Any:
                 f"{module[:LINE_WIDTH]}.{qualified[:LINE_WIDTH]}".removeprefix("builtins.")
             )
         case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX", [function, arguments, *keywords]:
-            return _call(function, arguments.items[:MOST_VALUES], keywords)
+            more = [Verbatim("…")] * (len(arguments.items) > MOST_ARGUMENTS)
+            return _call(function, arguments.items[:MOST_ARGUMENTS] + more, keywords)
         case "APPEND" | "APPENDS" | "ADDITEMS", [target, *items]:
             target.items += items
             return target

@@ -13,6 +13,7 @@ from django_kv.transport.operations import Argument
 WINDOW = 256 * 1024
 """The most that is read of one value, and so the largest that can be edited."""
 PAGE = 50
+MOST_BYTES_A_PAGE = 16 * 1024 * 1024
 LONGEST_PREVIEW = 400
 MOST_FIELDS = 50
 
@@ -109,32 +110,36 @@ def read_item(client: Client, key: bytes, kind: str, name: bytes, offset: int = 
     return Part(reply[0], reply[1], reply[2].decode()) if reply else None
 
 
-def read_page(client: Client, key: bytes, kind: str, start: str) -> tuple[list[Item], str]:
+def read_page(
+    client: Client, key: bytes, kind: str, start: str, item_size: int
+) -> tuple[list[Item], str]:
     """Return a page of a collection, and where the next one starts if there is one."""
+    # The server handles each item whole before it clips it, so large ones come fewer to a page.
+    count = max(1, min(PAGE, MOST_BYTES_A_PAGE // max(item_size, 1)))
 
     def clipped(command: str, *args: Argument) -> Any:
         arguments = LONGEST_PREVIEW, command, key, *args
         return _parts(client.run(_CLIP([key], arguments, idempotent=True)))
 
     if kind in ("hash", "set"):
-        cursor, flat = clipped("HSCAN" if kind == "hash" else "SSCAN", start or 0, "COUNT", PAGE)
+        cursor, flat = clipped("HSCAN" if kind == "hash" else "SSCAN", start or 0, "COUNT", count)
         pairs = _pairs(flat) if kind == "hash" else zip(flat, flat, strict=True)
         following = "" if cursor.data == b"0" else cursor.data.decode()
         return sorted(Item(*pair) for pair in pairs), following
 
     # One more than a page is read, to learn whether there is another.
     if kind == "stream":
-        entries = clipped("XREVRANGE", start or "+", "-", "COUNT", PAGE + 1)
+        entries = clipped("XREVRANGE", start or "+", "-", "COUNT", count + 1)
         items = [Item(id, id, _pairs(fields)) for id, fields in entries]
-        return items[:PAGE], items[PAGE].name.data.decode() if items[PAGE:] else ""
+        return items[:count], items[count].name.data.decode() if items[count:] else ""
     first = int(start or 0)
     if kind == "list":
-        values = enumerate(clipped("LRANGE", first, first + PAGE), first)
+        values = enumerate(clipped("LRANGE", first, first + count), first)
         items = [Item(Part.whole(b"%d" % index), value) for index, value in values]
     else:
-        scored = clipped("ZRANGE", first, first + PAGE, "WITHSCORES")
+        scored = clipped("ZRANGE", first, first + count, "WITHSCORES")
         items = [Item(*pair) for pair in _pairs(scored)]
-    return items[:PAGE], str(first + PAGE) if items[PAGE:] else ""
+    return items[:count], str(first + count) if items[count:] else ""
 
 
 def read_groups(client: Client, key: bytes) -> list[dict[str, Any]]:

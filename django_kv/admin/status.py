@@ -43,7 +43,7 @@ def overview(client: Client) -> dict[str, Any]:
 
 def slow_log(client: Client, *, with_arguments: bool) -> list[dict[str, Any]]:
     logs = client.run(on_every_primary("SLOWLOG", "GET", MOST_ROWS, idempotent=True))
-    rows = [
+    rows: list[dict[str, Any]] = [
         {
             "node": _name(node),
             "at": datetime.fromtimestamp(at, UTC),

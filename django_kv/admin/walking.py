@@ -82,7 +82,7 @@ class KeyScan:
 
     def __init__(self, client: Client, glob: bytes, kind: str = "", batch: int = PAGE) -> None:
         self._client = client
-        self._filters = ("MATCH", glob, *(("TYPE", kind) if kind else ()))
+        self._filters: list[str | bytes] = ["MATCH", glob, *(["TYPE", kind] if kind else [])]
         self._nodes: list[Any] = client.run(Primaries())
         self._batch = self._stride = batch
 

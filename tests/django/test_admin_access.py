@@ -116,6 +116,18 @@ def test_the_overview_shows_the_rest_of_a_cluster_with_a_node_down(use_cache, tm
         assert staff.get("overview/").text.count("Primary") == 2
 
 
+def test_a_server_that_withholds_commands_still_lists_and_deletes(use_cache, start_server):
+    wire = (server := start_server()).connect()
+    wire("SET", "k", 1)
+    wire("ACL", "SETUSER", "default", "-@scripting", "-memory", "-object", "-slowlog")
+    use_cache(server.url)
+    staff = Staff(*PERMISSIONS)
+    assert staff.listed() == ["k"]
+    assert "refused to read the value: NOPERM" in staff.get("value/", key="k").text
+    assert "The server refused NOPERM" in staff.get("slow-log/").text
+    assert "Deleted" in staff.post("value/delete/", key="k").text
+
+
 def test_without_an_alias_the_page_says_so(settings):
     settings.CACHES = {"default": {"BACKEND": "django.core.cache.backends.dummy.DummyCache"}}
     assert "CACHES needs an alias" in Staff("list_keys").get().text

@@ -76,6 +76,14 @@ def test_the_start_of_a_large_pickle_is_shown():
     assert "'title', 'Report', 'body'" in pickles.describe(start, is_whole=False)
 
 
+def test_a_pickle_of_very_many_values_is_cut():
+    assert pickles.describe(pickle.dumps([None] * 200_000)).endswith("…,\n)")
+
+
+def test_a_strange_class_name_is_still_text():
+    assert pickles.describe(b"\x80\x04\x8c\x01a\x8c\x03\xed\xa0\x80\x93.") == r"a.\ud800"
+
+
 @pytest.mark.parametrize("module", [zlib, gzip, lzma])
 def test_compressed_values_are_opened_only_so_far(module):
     small = module.compress(pickle.dumps([1]))

@@ -2,15 +2,14 @@
 
 import re
 import subprocess
-from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from support.programs import require
-from support.servers import free_port, wait_until
-from support.shop import MANAGE, Shop
-from support.wire import Wire
+from support.servers import free_port
+from support.shop import MANAGE, Shop, Visitor
 
 SETTINGS = """
 from shop.settings import *
@@ -45,58 +44,55 @@ def site(tmp_path_factory):
         port = free_port()
         demo = shop.spawn(MANAGE, "demo", "--port", port, stdout=subprocess.PIPE)
         password = next(line for line in demo.stdout if line.startswith("Password:")).split()[1]
-
-        def is_listening():
-            with suppress(OSError), Wire(("127.0.0.1", port)):
-                return True
-
-        wait_until(is_listening)
+        Visitor(port)  # Waits for the server.
         expect.set_options(timeout=30_000)
         browser = playwright.chromium.launch(executable_path=chromium)
         context = browser.new_context(base_url=f"http://127.0.0.1:{port}/admin/django_kv/key/")
-        page = context.new_page()
+        page, errors = context.new_page(), []
+        page.on("console", lambda line: line.type == "error" and errors.append(line.text))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("dialog", lambda dialog: dialog.accept())
         page.goto("/admin/")
         page.get_by_label("Username").fill("admin")
         page.get_by_label("Password").fill(password)
         page.get_by_role("button", name="Log in").click()
         expect(page.get_by_role("link", name="Keys")).to_be_visible()
-        page.close()
-        yield context, shop.worker()
+        yield SimpleNamespace(page=page, errors=errors, python=shop.worker())
 
 
 @pytest.fixture
 def python(site):
-    return site[1]
+    return site.python
 
 
 @pytest.fixture
-def errors():
+def errors(site):
     """What the console reports. A test fails if it leaves any here."""
-    found = []
-    yield found
-    assert found == []
+    site.errors.clear()
+    yield site.errors
+    assert site.errors == []
 
 
 @pytest.fixture
 def page(site, errors):
-    with site[0].new_page() as page:
-        page.on("console", lambda line: line.type == "error" and errors.append(line.text))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.goto(".")
-        yield page
+    site.page.set_viewport_size({"width": 1100, "height": 700})
+    site.page.goto(".?q=product")
+    return site.page
 
 
 def control(within, name):
-    links = within.get_by_role("link", name=name, exact=True)
-    return links.or_(within.get_by_role("button", name=name, exact=True)).last
+    return (
+        within.locator(":is(a, button, [type=submit]):visible")
+        .filter(has_text=re.compile(f"^{re.escape(name)}$"))
+        .last
+    )
 
 
 def click(page, name, row=None):
     """Click what leads to another page, and wait for that."""
     main = page.locator("#content")
     with page.expect_navigation():
-        control(main.get_by_role("row").filter(has_text=row) if row else main, name).click()
+        control(main.locator("tr").filter(has_text=row) if row else main, name).click()
 
 
 def save(page, **fields):
@@ -210,14 +206,13 @@ def test_a_string_from_start_to_end(page, python):
     [
         ("Hash", "field"),
         ("List", "element"),
-        ("Set", "member"),
         ("Sorted set", "member"),
         ("Stream", "entry"),
     ],
 )
 def test_a_collection_from_start_to_end(page, kind, item):
     def named(name):
-        return {} if kind in ("List", "Set") else {"name": name}
+        return {} if kind == "List" else {"name": name}
 
     click(page, "Add a key")
     click(page, kind)

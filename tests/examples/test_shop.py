@@ -3,17 +3,11 @@
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from http.cookiejar import CookieJar
-from typing import NamedTuple
-from urllib.error import HTTPError, URLError
-from urllib.parse import urlencode
-from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import pytest
 
 from support.servers import free_port, wait_until
-from support.shop import MANAGE, Shop
+from support.shop import MANAGE, Shop, Visitor
 
 NAME_THE_WORKER = """
 def post_worker_init(worker):
@@ -25,36 +19,6 @@ def post_worker_init(worker):
 
     worker.wsgi = named
 """
-
-
-class Page(NamedTuple):
-    status: int
-    text: str
-    worker: str | None
-
-
-class Visitor:
-    def __init__(self, port):
-        self.port = port
-        self.cookies = CookieJar()
-        self.opener = build_opener(ProxyHandler({}), HTTPCookieProcessor(self.cookies))
-        wait_until(self._is_served, timeout=90)
-
-    def _is_served(self):
-        with suppress(URLError):
-            return self.get("/login/")
-
-    def get(self, path, data=None):
-        try:
-            response = self.opener.open(f"http://127.0.0.1:{self.port}{path}", data, timeout=60)
-        except HTTPError as error:
-            response = error
-        with response:
-            return Page(response.status, response.read().decode(), response.headers["Worker"])
-
-    def post(self, path, **fields):
-        token = next(cookie.value for cookie in self.cookies if cookie.name == "csrftoken")
-        return self.get(path, urlencode({"csrfmiddlewaretoken": token, **fields}).encode())
 
 
 @pytest.fixture

@@ -161,7 +161,8 @@ def _users(ids: list[str]) -> dict[str, Any]:
     values = []
     for id in ids:
         with suppress(ValidationError):  # Another project may share the server.
-            values.append(primary_key.to_python(id))
+            primary_key.run_validators(value := primary_key.to_python(id))
+            values.append(value)
     users = model._default_manager.in_bulk(values).values()
     return {primary_key.value_to_string(user): user for user in users}
 

@@ -97,7 +97,8 @@ class DeleteMatching(Search):
     def advance(self, walk: Walk) -> dict[str, Any]:
         if walk.done and "confirm" in self.request.POST:
             walk = Walk(walk.scope, tally={"deleting": True})
-        tally = walk.tally = {"count": 0, "spared": 0, "sample": [], "deleting": False} | walk.tally
+        walk.tally = {"count": 0, "spared": 0, "sample": [], "deleting": False} | walk.tally
+        tally: dict[str, Any] = walk.tally
         pattern = names.show(self.glob).replace("\\\\", "\\")
         before = tally["count"]
         try:

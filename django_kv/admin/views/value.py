@@ -14,6 +14,7 @@ from django_kv.admin.protection import holds_a_session, is_own, why_read_only
 from django_kv.admin.reading import KINDS, Item, Part
 from django_kv.admin.views.page import Page
 from django_kv.admin.walking import LONGEST_STEP, KeyScan, Walk
+from django_kv.exceptions import ReplyError
 from django_kv.transport import Read
 
 _POSITION = "[0-9]{1,18}"
@@ -127,16 +128,26 @@ class KeyDetail(KeyPage):
         context["length"] = self.client.run(Read(self.words.length_command, self.key))
         if self.is_secret or not self.may["read"]:
             return self.render(**context)
-        if self.kind == "string":
+        try:
+            if self.kind != "string":
+                return self.render(**self._view_items(context["length"]), **context)
             viewer = self.view_value()
-            return self.render(viewer=viewer, **context) if viewer else self.vanished()
+        except ReplyError as error:
+            # The key can still be renamed, expired or deleted.
+            return self.render(error=error, **context)
+        return self.render(viewer=viewer, **context) if viewer else self.vanished()
+
+    def _view_items(self, length: int) -> dict[str, Any]:
         shape = {"stream": _ENTRY_ID, "hash": _CURSOR, "set": _CURSOR}.get(self.kind, _POSITION)
         start = self.parameter("start", shape, "")
-        items, following = reading.read_page(self.client, self.key, self.kind, start)
-        if self.kind == "stream":
-            context["groups"] = reading.read_groups(self.client, self.key)
-        rows = list(map(_row, items))
-        return self.render(rows=rows, start=start, following=following, **context)
+        item_size = (self.summary["size"] or 0) // max(length, 1)
+        items, following = reading.read_page(self.client, self.key, self.kind, start, item_size)
+        return {
+            "rows": list(map(_row, items)),
+            "start": start,
+            "following": following,
+            "groups": self.kind == "stream" and reading.read_groups(self.client, self.key),
+        }
 
 
 class ItemDetail(KeyPage):

@@ -45,7 +45,7 @@ class Command(BaseCommand):
             raise CommandError(error) from error
         self._raw, self._all_nodes = raw, all_nodes
         self._queued: list[list[bytes]] | None = None
-        stdin = options.get("stdin", sys.stdin)
+        stdin = options.get("stdin") or sys.stdin
         if not words and stdin.isatty():
             self._prompt(f"{cache}> ")
             return
