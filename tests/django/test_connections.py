@@ -12,6 +12,7 @@ import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import pytest
 import trustme
@@ -19,7 +20,7 @@ from asgiref.sync import async_to_sync
 from django.core.cache import caches
 
 from django_kv.exceptions import AuthenticationFailed, OutcomeUnknown, Unavailable
-from django_kv.transport import Command, pool
+from django_kv.transport import Command, on_every_primary, pool
 from support.servers import NO_PERSISTENCE, free_port, wait_until
 
 
@@ -228,10 +229,14 @@ def test_an_interrupted_call_hands_its_reply_to_nobody(kv_client):
     def interrupt(*args):
         raise KeyboardInterrupt
 
+    def interrupt_once_blocked(thread):
+        clients = partial(on_every_primary, "INFO", "clients")
+        wait_until(lambda: "blocked_clients:1" in str(kv_client.run(clients())))
+        signal.pthread_kill(thread, signal.SIGUSR1)
+
     previous = signal.signal(signal.SIGUSR1, interrupt)
-    timer = threading.Timer(0.1, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1])
-    timer.start()
-    with pytest.raises(KeyboardInterrupt):
+    with ThreadPoolExecutor() as others, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        others.submit(interrupt_once_blocked, threading.get_ident())
         kv_client.run(Command("BLPOP", "queue", 60, block=60))
     signal.signal(signal.SIGUSR1, previous)
     assert kv_client.run(Command("ECHO", "mine")) == b"mine"
