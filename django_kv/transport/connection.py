@@ -16,6 +16,7 @@ from django_kv.conf import Config
 from django_kv.exceptions import AuthenticationFailed, ReplyError, Unavailable
 from django_kv.location import Address, format_address
 from django_kv.transport.refusals import classify
+from kvserver.busy_poll import BusyPoll
 
 pack_command: Final[Callable[[Any], bytes]] = hiredis.pack_command
 
@@ -27,7 +28,7 @@ WOULD_BLOCK: Final = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteErr
 class Connection:
     """The socket never blocks, so threads and event loops can take turns with one connection."""
 
-    def __init__(self, sock: socket.socket, address: Address) -> None:
+    def __init__(self, sock: socket.socket, address: Address, busy_poll: bool) -> None:
         sock.setblocking(False)
         self.socket = sock
         self.address = address
@@ -38,6 +39,7 @@ class Connection:
         poller = select.poll()
         poller.register(sock, select.POLLIN)
         self.poll = poller.poll
+        self._spin = BusyPoll(self.poll).spin if busy_poll else lambda: False
 
     def write(self, data: bytes | memoryview) -> int:
         """Send what the socket takes now, and return how much that was."""
@@ -81,7 +83,7 @@ class Connection:
     def receive(self, timeout: float) -> Any:
         """Wait for a reply that has not been fed to the parser in full."""
         while True:
-            if not self.poll(timeout * 1000):
+            if not (self._spin() or self.poll(timeout * 1000)):
                 raise TimeoutError(f"no reply in {timeout:g} s")
             self.fill()
             if (reply := self.reader.gets()) is not INCOMPLETE:
@@ -111,7 +113,7 @@ class Unresponsive(Unavailable):
 def connect(address: Address, config: Config, *, sentinel: bool = False) -> Connection:
     """Open a connection that is logged in and ready for commands."""
     with _connecting_to(address):
-        connection = Connection(_open_socket(address, config), address)
+        connection = Connection(_open_socket(address, config), address, config.busy_poll)
         try:
             _greet(connection, config, sentinel)
         except BaseException:

@@ -87,7 +87,7 @@ def _apply(name: str, values: list[str], depth: int, earlier: Earlier) -> None:
     elif setting is None:
         guesses = difflib.get_close_matches(name, SETTINGS, n=1)
         raise ConfigError("unknown directive" + "".join(f"; did you mean {g}?" for g in guesses))
-    elif not values:
+    elif not values and name != "save":
         raise ConfigError("wrong number of arguments")
     else:
         if isinstance(setting, Repeated) and (name, values[0]) not in earlier:

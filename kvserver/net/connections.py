@@ -1,11 +1,18 @@
 """All open connections, and the order in which their output leaves."""
 
+import select
 from typing import Final
 
 import gevent
 
+from kvserver.busy_poll import BusyPoll
+from kvserver.config.settings import Flag
 from kvserver.engine.engine import Engine
 from kvserver.net.connection import Connection
+
+BUSY_POLL: Final = Flag(
+    "busy-poll", True, "After a reply, look for the next request for 100 µs before sleeping."
+)
 
 _LOWEST_PRIORITY: Final = -2
 
@@ -23,6 +30,7 @@ class Connections:
         self._after_wake = loop.check(priority=_LOWEST_PRIORITY)
         self._before_sleep = loop.prepare(priority=_LOWEST_PRIORITY)
         self._stay_awake = loop.idle()
+        self._busy_poll = _busy_poll_on(loop)
 
     def start(self) -> None:
         self._after_wake.start(self.begin_turn)
@@ -42,9 +50,12 @@ class Connections:
         engine.stats.loop_turns += 1
         if engine.blocking.ready:
             engine.serve_blocked()
+        replying = len(self.unflushed) > 0
         self.flush()
         if self.runnable:
             self._stay_awake.start(self._stay_awake.stop)
+        elif replying and BUSY_POLL.value and self._busy_poll is not None:
+            self._busy_poll.spin()
 
     def flush(self) -> None:
         """First the AOF, then invalidations, then the rest.
@@ -70,3 +81,13 @@ class Connections:
             for connection in unflushed:
                 connection.flush_scheduled = False
                 connection.flush()
+
+
+def _busy_poll_on(loop: object) -> BusyPoll | None:
+    """An epoll descriptor is readable when any socket in it is ready. macOS's loop has none."""
+    descriptor = loop.fileno()  # type: ignore[attr-defined]
+    if descriptor is None:
+        return None
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return BusyPoll(poller.poll)

@@ -1,0 +1,40 @@
+"""A short spin before a wait, for both ends of a connection.
+
+Going to sleep and being woken takes longer than a whole request does. So a process that expects
+an answer within microseconds looks for it that long first.
+"""
+
+from collections.abc import Callable
+from time import perf_counter
+from typing import Final
+
+SPIN_SECONDS: Final = 100e-6
+
+# A spin in vain is wasted CPU time, so it must be paid for: by three that succeed, or by a long
+# run of waits without one. That all but ends spinning on a busy machine or with a distant peer.
+_MISS_COST: Final = 128
+_HIT_CREDIT: Final = 43
+_MAX_CREDIT: Final = 4 * _MISS_COST
+
+
+class BusyPoll:
+    """`poll(0)` must say, without waiting, whether there is something to read."""
+
+    def __init__(self, poll: Callable[[int], object]) -> None:
+        self._poll = poll
+        self._credit = _MAX_CREDIT
+
+    def spin(self) -> bool:
+        """True once there is something to read. After False, wait in the usual way."""
+        if self._credit < 0:
+            self._credit += 1
+            return False
+        poll = self._poll
+        deadline = perf_counter() + SPIN_SECONDS
+        while not poll(0):
+            if perf_counter() > deadline:
+                self._credit -= _MISS_COST
+                return False
+        if self._credit < _MAX_CREDIT:
+            self._credit += _HIT_CREDIT
+        return True
