@@ -103,6 +103,9 @@ def set_(client: Client, args: list[bytes]) -> Reply:
     if len(args) == 3:
         _store(client, key, args[2], 0)
         return OK
+    if len(args) == 5 and (args[3] == b"PX" or args[3] == b"EX"):  # what a cache sends
+        _store(client, key, args[2], _deadline(client, "set", args[3], args[4]))
+        return OK
     options = _Options()
     options.parse(Arguments(args, 3), True)
     deadline = options.deadline(client, "set")

@@ -81,13 +81,16 @@ class Connection(Client):
             if args is None:
                 return
             engine.dispatch(self, args)
-        self.resume()
+        self._go_on(self.connections.runnable)
 
     def resume(self) -> None:
         self.suspended = self.closing
+        self._go_on(self.connections.woken)
+
+    def _go_on(self, queue: list[Connection]) -> None:
         if self.parser.unparsed and not self.has_runnable_input:
             self.has_runnable_input = True
-            self.connections.runnable.append(self)
+            queue.append(self)
 
     def is_alive(self) -> bool:
         """Notice a hang-up that the event loop has not reported yet."""
@@ -211,7 +214,7 @@ class Connection(Client):
             self._writer.stop()
             self.schedule_flush()
         if self._stalled and not self._stall():
-            self.resume()
+            self._go_on(self.connections.runnable)
 
     def _output_class(self) -> str:
         # What is pushed cannot be held back, so a client that gets pushes needs a limit.

@@ -23,6 +23,7 @@ class Connections:
         self.open: dict[int, Connection] = {}
         self.readable: list[Connection] = []
         self.runnable: list[Connection] = []
+        self.woken: list[Connection] = []
         self.unflushed: list[Connection] = []
         self.invalidated: list[Connection] = []
         loop = gevent.get_hub().loop
@@ -44,6 +45,11 @@ class Connections:
             self.readable.pop().on_readable()
         for connection in runnable:
             connection.run_requests()
+        # What follows a blocking command runs at once, so both replies leave together.
+        if self.woken:
+            woken, self.woken = self.woken, []
+            for connection in woken:
+                connection.run_requests()
 
     def end_turn(self) -> None:
         engine = self.engine
@@ -52,7 +58,7 @@ class Connections:
             engine.serve_blocked()
         replying = len(self.unflushed) > 0
         self.flush()
-        if self.runnable:
+        if self.runnable or self.woken:
             self._stay_awake.start(self._stay_awake.stop)
         elif replying and BUSY_POLL.value and self._busy_poll is not None:
             self._busy_poll.spin()
