@@ -70,12 +70,16 @@ class Execution:
         self._read_only = False
         self._has_written = False
         self._stop_reason = 0
+        self._cut_by_shutdown = False
+        """Then no other may start, as its end would let the rest of the transaction out."""
         self._next_turn_at = 0.0
         """When to serve other clients again. 0 until the script is slow."""
 
     def begin(
         self, caller: Client, script: Script, args: list[bytes], read_only: bool, is_function: bool
     ) -> None:
+        if self._cut_by_shutdown:
+            raise CommandError("ERR The server is shutting down")
         if read_only or self.engine.gates.closed or self.engine.out_of_memory:
             self._admit_script(caller, script.flags, read_only)
         client = self.client
@@ -103,6 +107,7 @@ class Execution:
                 # Half of a script, or of its transaction, must reach neither the AOF nor a replica.
                 engine.effects.pending.clear()
                 engine.effects.targets = 0
+                self._cut_by_shutdown = True
         self.caller = self.client
         self.script = None
         self.request = _NO_ARGUMENTS

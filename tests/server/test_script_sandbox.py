@@ -228,7 +228,7 @@ def test_only_a_shutdown_ends_a_script_that_wrote_and_none_of_it_is_kept(start_s
     runner, wire = server.connect(), server.connect()
     wire("SET", "before", 1)
     script = "redis.call('SET', 'half', 1) while true do end"
-    runner.pipeline([["MULTI"], ["EVAL", script, 0], ["SET", "after", 1]])
+    runner.pipeline([["MULTI"], ["EVAL", script, 0], ["EVAL", "return 1", 0], ["SET", "after", 1]])
     runner.send("EXEC")
     wait_until_busy(wire)
     assert wire("SCRIPT", "KILL").startswith("UNKILLABLE")
