@@ -10,6 +10,7 @@ from kvserver.replication.backlog import BACKLOG_SIZE, Backlog
 from support.links import is_linked, offset, syncs, wait_for_sync
 from support.oracle import Oracle
 from support.servers import wait_until
+from support.wire import encode
 
 
 @contextmanager
@@ -213,3 +214,14 @@ def test_the_backlog_holds_the_end_of_the_stream(monkeypatch):
         assert min(len(stream), 50_000) <= backlog.size <= 120_000
         for count in (0, dice.randint(0, backlog.size), backlog.size):
             assert backlog.last(count) == stream[len(stream) - count :]
+
+
+def test_gathered_writes_leave_even_at_a_sudden_shutdown(start_node):
+    primary = start_node()
+    replica = start_node(of=primary)
+    for _ in range(200):
+        primary("INCR", "n")
+    wait_until(lambda: replica("GET", "n") == b"200")
+    primary("INCR", "n")
+    primary.socket.sendall(encode("INCR", "n") + encode("SHUTDOWN", "NOW"))
+    wait_until(lambda: replica("GET", "n") == b"202")
