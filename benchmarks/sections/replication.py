@@ -1,8 +1,12 @@
 """What a replica costs its primary, how soon WAIT answers, and how long a full sync takes."""
 
+import os
 import statistics
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
 
 from benchmarks.harness import Bench, micros, print_table, repeating
 from benchmarks.sections.persistence import NO_REWRITES, SETS, add_strings, cpu_seconds
@@ -26,26 +30,44 @@ def cpu_per_set(server: Server, pipeline: int) -> float:
     return (cpu_seconds(server) - before) / count
 
 
+def cost_cells(bench: Bench, alone: Server, followed: Server, replica: Server, pipeline: int):
+    samples = defaultdict(list)
+    for _ in range(bench.rounds):
+        for server in (alone, followed):
+            samples[server].append(cpu_per_set(server, pipeline))
+        wait_for_sync(followed.connect(), replica.connect())
+    without, with_one = map(statistics.median, samples.values())
+    return [f"{without * 1e6:.2f}", f"{with_one * 1e6:.2f}", f"{with_one / without - 1:+.0%}"]
+
+
+@contextmanager
+def core_of_their_own(primaries: list[Server]) -> Iterator[None]:
+    """As on separate hosts, the processes started meanwhile neither preempt nor displace them."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+    if len(cores) < 2:
+        yield
+        return
+    for primary in primaries:
+        os.sched_setaffinity(primary.process.pid, {max(cores)})
+    os.sched_setaffinity(0, cores - {max(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def cost_rows(bench: Bench):
     for setup, flags in SETUPS.items():
         for kind in KINDS:
             if not bench.wants(name := f"SET, {kind}, {setup}"):
                 continue
             alone, followed = (bench.start_server(kind, *flags, *AT_ONCE) for _ in range(2))
-            replica = start_replica(bench, followed)
-            row = [name]
-            for pipeline in SETS:
-                samples = defaultdict(list)
-                for _ in range(bench.rounds):
-                    for server in (alone, followed):
-                        samples[server].append(cpu_per_set(server, pipeline))
-                        wait_for_sync(followed.connect(), replica.connect())
-                without, with_one = map(statistics.median, samples.values())
-                row += [f"{without * 1e6:.2f}", f"{with_one * 1e6:.2f}"]
-                row += [f"{with_one / without - 1:+.0%}"]
+            with core_of_their_own([alone, followed]):
+                replica = start_replica(bench, followed)
+                cells = [cost_cells(bench, alone, followed, replica, depth) for depth in SETS]
             for server in (alone, replica, followed):
                 server.kill()
-            yield row
+            yield [name, *chain(*cells)]
 
 
 def time_rows(bench: Bench):
