@@ -1,12 +1,15 @@
 """A stream's consumer group: each event goes to one consumer, and to another if that one dies."""
 
 import json
+import logging
 
 from django.core.cache import cache
 
 from django_kv.exceptions import ReplyError
 
 STREAM = "events:orders"
+
+logger = logging.getLogger(__name__)
 
 
 def publish(event):
@@ -30,6 +33,11 @@ def consume(group, consumer, handle, abandoned_after=60):
         streams = cache.execute("XREADGROUP", "GROUP", group, consumer, *options)
         entries = streams[STREAM.encode()] if streams else []
     for entry_id, (_, payload) in entries:
-        handle(json.loads(payload))
-        cache.execute("XACK", STREAM, group, entry_id)
+        try:
+            handle(json.loads(payload))
+        except Exception:
+            # It stays pending and is tried again. The events behind it need not wait for that.
+            logger.exception("Event %s failed.", entry_id.decode())
+        else:
+            cache.execute("XACK", STREAM, group, entry_id)
     return len(entries)

@@ -1,5 +1,6 @@
 """Each recipe in examples/recipes."""
 
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -75,14 +76,24 @@ def test_a_consumer_takes_over_the_events_that_another_abandoned():
     consumer_group.create_group("mail")
     consumer_group.create_group("mail")
     consumer_group.publish({"order": 1})
-    with pytest.raises(RuntimeError):
-        consumer_group.consume("mail", "dead", crash)
+    with pytest.raises(SystemExit):
+        consumer_group.consume("mail", "dead", sys.exit)
     consumer_group.publish({"order": 2})
     seen = []
     consumer_group.consume("mail", "alive", seen.append)
     consumer_group.consume("mail", "alive", seen.append, abandoned_after=0)
     assert seen == [{"order": 2}, {"order": 1}]
     assert cache.execute("XPENDING", consumer_group.STREAM, "mail")[0] == 0
+
+
+def test_an_event_that_always_fails_holds_up_no_other():
+    consumer_group.create_group("mail")
+    for event in "bad", "good":
+        consumer_group.publish(event)
+    seen = []
+    consumer_group.consume("mail", "c", lambda e: crash(e) if e == "bad" else seen.append(e))
+    assert seen == ["good"]
+    assert cache.execute("XPENDING", consumer_group.STREAM, "mail")[0] == 1
 
 
 def test_a_bloom_filter_and_cached_misses_spare_the_database():
@@ -137,4 +148,5 @@ def test_nobody_enters_or_wins_twice():
     assert [prize_draw.enter("mug", name) for name in "abca"] == [True, True, True, False]
     winners = prize_draw.pick_winners("mug", 2)
     assert len(winners) == 2
+    assert not prize_draw.enter("mug", winners[0])
     assert sorted(winners + prize_draw.pick_winners("mug", 2)) == ["a", "b", "c"]
