@@ -2,6 +2,7 @@ import io
 import os
 import pty
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 from django.core.cache import cache
@@ -46,8 +47,8 @@ def test_every_node_is_asked(kvcli):
 
 
 def test_a_script_has_quotes_and_transactions(kvcli):
-    script = 'SET k "a b\\xff"\r\n\r\nmulti\nAPPEND k !\nINCR k\nexec\nMULTI\nDEL k\nDISCARD\n'
-    assert "1) (integer) 5\n2) (error) ERR value is not an integer" in kvcli(script=script)
+    script = '\ufeffSET k "a b\\xff"\r\n\r\nmulti\nAPPEND k !\nGET k\nexec\nMULTI\nDEL k\nDISCARD\n'
+    assert "1) (integer) 5\n2) a b" in kvcli(script=script).replace('"', "")
     assert cache.execute("GET", "k") == b"a b\xff!"
 
 
@@ -57,12 +58,22 @@ def test_a_script_has_quotes_and_transactions(kvcli):
         ("INCRBY k x\nSET k 1", "not an integer"),
         ('SET k "1', "unbalanced quotes"),
         ("MULTI\nSET k 1", "MULTI had no EXEC"),
+        ("MULTI\nINCRBY k x\nEXEC\nSET k 1", "not an integer"),
         ("SELECT 1\nSET k 1", "needs a connection of its own"),
     ],
 )
 def test_a_script_stops_at_its_first_error(kvcli, script, error):
     with pytest.raises(CommandError, match=error):
         kvcli(script=script)
+    assert not cache.execute("EXISTS", "k")
+
+
+def test_at_the_prompt_a_refused_command_spoils_its_transaction(kv_client, monkeypatch):
+    lines = iter(["MULTI", "SELECT 1", "SET k 1", "EXEC", "quit"])
+    monkeypatch.setattr("builtins.input", lambda prompt: next(lines))
+    output = io.StringIO()
+    call_command("kvcli", stdin=SimpleNamespace(isatty=lambda: True), stdout=output, stderr=output)
+    assert "EXECABORT" in output.getvalue()
     assert not cache.execute("EXISTS", "k")
 
 

@@ -45,6 +45,7 @@ class Command(BaseCommand):
             raise CommandError(error) from error
         self._raw, self._all_nodes = raw, all_nodes
         self._queued: list[list[bytes]] | None = None
+        self._is_spoiled = False
         stdin = options.get("stdin") or sys.stdin
         if not words and stdin.isatty():
             self._prompt(f"{cache}> ")
@@ -54,7 +55,7 @@ class Command(BaseCommand):
                 self._run([os.fsencode(word) for word in words])
             else:
                 for line in stdin:
-                    self._run(split_words(os.fsencode(line)))
+                    self._run(split_words(os.fsencode(line.removeprefix("\N{BOM}"))))
         except (KVError, ValueError) as error:
             raise CommandError(error) from error
         if self._queued is not None:
@@ -70,6 +71,7 @@ class Command(BaseCommand):
                     return
                 self._run(split_words(os.fsencode(line)))
             except (KVError, ValueError) as error:
+                self._is_spoiled = True
                 self.stderr.write(f"(error) {error}")
             except KeyboardInterrupt:
                 self.stdout.write("")
@@ -83,14 +85,13 @@ class Command(BaseCommand):
             return
         name = b" ".join(words).upper()
         if name == b"MULTI" and self._queued is None:
-            self._queued = []
+            self._queued, self._is_spoiled = [], False
             self._print(b"OK")
         elif self._queued is None:
             self._send(words, is_report=name.startswith(_REPORTS))
         elif name == b"EXEC":
             queued, self._queued = self._queued, None
-            commands = [raw_command(*each) for each in queued]
-            self._print(self._client.run(Batch(commands, atomic=True, raise_errors=False)))
+            self._exec(queued)
         elif name == b"DISCARD":
             self._queued = None
             self._print(b"OK")
@@ -98,6 +99,15 @@ class Command(BaseCommand):
             raw_command(*words)
             self._queued.append(words)
             self._print(b"QUEUED")
+
+    def _exec(self, queued: list[list[bytes]]) -> None:
+        if self._is_spoiled:
+            raise ValueError("EXECABORT Transaction discarded because of previous errors.")
+        commands = [raw_command(*each) for each in queued]
+        replies: list[Any] = self._client.run(Batch(commands, atomic=True, raise_errors=False))
+        self._print(replies)
+        if errors := [reply for reply in replies if isinstance(reply, ReplyError)]:
+            raise errors[0]
 
     def _send(self, words: list[bytes], is_report: bool) -> None:
         nodes: list[Any] = self._client.run(Primaries()) if self._all_nodes else [None]
