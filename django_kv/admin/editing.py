@@ -4,7 +4,7 @@ import hashlib
 from typing import Any
 
 from django_kv import lua
-from django_kv.admin.protection import is_own, why_read_only
+from django_kv.admin.protection import why_read_only, why_ttl_is_fixed
 from django_kv.admin.reading import WINDOW, size_command
 from django_kv.cache.tags import Tags
 from django_kv.conf import kv_aliases
@@ -56,8 +56,8 @@ def rename(client: Client, key: bytes, target: bytes) -> None:
 
 
 def set_ttl(client: Client, key: bytes, seconds: int | None) -> None:
-    if is_own(key):
-        raise Refused(why_read_only(key))
+    if reason := why_ttl_is_fixed(key):
+        raise Refused(reason)
     milliseconds = seconds and seconds * 1000
     write: Command[Any] = (
         Write("PEXPIRE", key, milliseconds) if milliseconds else Write("PERSIST", key)

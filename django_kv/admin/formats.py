@@ -12,6 +12,7 @@ from django_kv.cache.codec import COMPRESSOR_MODULES, recognize
 HEX_WINDOW = 8 * 1024
 MOST_INFLATED = 1024 * 1024
 DEEPEST_JSON = 40
+LONGEST_JSON = 2 * MOST_INFLATED
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f]")
 _PRINTABLE = bytes(byte if 32 <= byte < 127 else ord(".") for byte in range(256))
@@ -69,14 +70,15 @@ def as_json(data: bytes) -> str | None:
             return None
     except (ValueError, RecursionError):
         return None
-    depth, output = 0, []
+    depth, length, output = 0, 0, []
     for token in _JSON_TOKEN.findall(text):
         depth += (token in "[{") - (token in "]}")
-        if depth > DEEPEST_JSON:
-            return None
         line = "\n" + "  " * depth
         spaced = token + line if token in "[{," else line + token if token in "]}" else token
         output.append(": " if token == ":" else spaced)
+        length += len(spaced)
+        if depth > DEEPEST_JSON or length > LONGEST_JSON:
+            return None
     return "".join(output)
 
 

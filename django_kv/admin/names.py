@@ -12,6 +12,7 @@ LONGEST_QUERY = 1500
 START_IN_QUERY = 100
 
 _ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|\\)")
+_GLOB_ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|([][*?^-])|\\?)")
 
 
 def show(data: bytes) -> str:
@@ -28,8 +29,10 @@ def parse(text: str) -> bytes:
 
 
 def parse_glob(text: str) -> bytes:
-    """Like `parse`, but an escaped byte matches only itself."""
-    return _ESCAPE.sub(lambda found: literal_glob(_unescape(found)), text.encode())
+    """Like `parse`, but an escaped byte or wildcard matches only itself."""
+    return _GLOB_ESCAPE.sub(
+        lambda found: found[0] if found[2] else literal_glob(_unescape(found)), text.encode()
+    )
 
 
 def literal_glob(data: bytes) -> bytes:

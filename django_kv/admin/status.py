@@ -5,7 +5,7 @@ from typing import Any
 
 from django_kv.admin import names
 from django_kv.admin.formats import duration
-from django_kv.admin.protection import holds_a_session
+from django_kv.admin.protection import SessionKeys
 from django_kv.exceptions import Unavailable
 from django_kv.location import Address, format_address
 from django_kv.transport import Client, Command, Primaries, on_every_primary
@@ -43,13 +43,14 @@ def overview(client: Client) -> dict[str, Any]:
 
 def slow_log(client: Client, *, with_arguments: bool) -> list[dict[str, Any]]:
     logs = client.run(on_every_primary("SLOWLOG", "GET", MOST_ROWS, idempotent=True))
+    sessions = SessionKeys()
     rows: list[dict[str, Any]] = [
         {
             "node": _name(node),
             "at": datetime.fromtimestamp(at, UTC),
             "took": duration(microseconds / 1e6),
             "command": names.label(words[0].upper()),
-            "arguments": _arguments(words[1:]) if with_arguments else None,
+            "arguments": _arguments(words[1:], sessions) if with_arguments else None,
             "client": names.show(b" ".join(caller[:2]).strip()),
         }
         for node, entries in logs.items()
@@ -74,8 +75,8 @@ def clients(client: Client) -> tuple[list[dict[str, Any]], int]:
     return shown, len(rows)
 
 
-def _arguments(words: list[bytes]) -> str | None:
-    return None if any(map(holds_a_session, words)) else " ".join(map(names.label, words))
+def _arguments(words: list[bytes], sessions: SessionKeys) -> str | None:
+    return None if any(word in sessions for word in words) else " ".join(map(names.label, words))
 
 
 def _name(node: Address | None) -> str:

@@ -8,8 +8,9 @@ from typing import Any, Self, TypeVar
 from django.core import signing
 from django.core.exceptions import BadRequest
 
-from django_kv.admin.protection import names_a_cookie
-from django_kv.transport import Client, Command, Primaries
+from django_kv.admin.protection import SessionKeys
+from django_kv.scanning import scan_step
+from django_kv.transport import Client
 
 T = TypeVar("T")
 Step = Callable[[str], tuple[str, list[T], int]]
@@ -83,29 +84,23 @@ class KeyScan:
     def __init__(self, client: Client, glob: bytes, kind: str = "", batch: int = PAGE) -> None:
         self._client = client
         self._filters: list[str | bytes] = ["MATCH", glob, *(["TYPE", kind] if kind else [])]
-        self._nodes: list[Any] = client.run(Primaries())
+        self._sessions = SessionKeys()
         self._batch = self._stride = batch
 
     def __call__(self, cursor: str) -> tuple[str, list[bytes], int]:
-        index, position = map(int, cursor.split("-")) if cursor else (0, 0)
-        if index >= len(self._nodes):
-            return "", [], 0
-        following, keys = self._scan(index, position)
+        following, keys = self._scan(cursor)
         if len(keys) > 2 * self._batch and self._stride > self._batch:
             self._stride = self._batch
-            following, keys = self._scan(index, position)
+            following, keys = self._scan(cursor)
         examined = self._stride
         if len(keys) < self._batch / 2:
             self._stride = min(2 * self._stride, LONGEST_STEP)
-        index += following == b"0"
-        cursor = f"{index}-{int(following)}" if index < len(self._nodes) else ""
-        return cursor, [key for key in keys if not names_a_cookie(key)], examined
+        return following, keys, examined
 
-    def _scan(self, index: int, position: int) -> tuple[bytes, list[bytes]]:
-        arguments = position, *self._filters, "COUNT", self._stride
-        return self._client.run(
-            Command("SCAN", *arguments, node=self._nodes[index], idempotent=True)
-        )
+    def _scan(self, cursor: str) -> tuple[str, list[bytes]]:
+        cursor, keys = self._client.run(scan_step(cursor, *self._filters, "COUNT", self._stride))
+        # Dropped this early, they cannot sway the stride, which would confirm a guess at a cookie.
+        return cursor, [key for key in keys if not self._sessions.names_a_cookie(key)]
 
 
 def _salt(scope: str) -> str:

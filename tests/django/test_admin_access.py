@@ -1,13 +1,16 @@
 """Who may use the key browser, what it hides, and where it works."""
 
+import hashlib
 import io
 import json
+from contextlib import contextmanager
 
 import pytest
 from django.contrib.sessions.backends.cache import SessionStore as DjangoCacheSession
 from django.core.cache import cache, caches
 from django.core.management import call_command
 
+from django_kv.admin import walking
 from django_kv.admin.options import ROUTES
 from django_kv.sessions import SessionStore
 from django_kv.transport import on_every_primary
@@ -63,22 +66,27 @@ def test_a_change_needs_a_post_with_a_csrf_token(server, settings):
     assert not cache.execute("EXISTS", "k")
 
 
+@contextmanager
+def logging_everything(client):
+    client.run(on_every_primary("SLOWLOG", "RESET"))
+    client.run(on_every_primary("CONFIG", "SET", "slowlog-log-slower-than", 0))
+    try:
+        yield
+    finally:
+        client.run(on_every_primary("CONFIG", "SET", "slowlog-log-slower-than", 10_000))
+
+
 @pytest.mark.parametrize("prefix", ["", "long" * 40], ids=["no prefix", "long prefix"])
 def test_sessions_are_not_shown_in_the_slow_log_either(kv_client, backend, use_cache, prefix):
     client = use_cache(backend.location, KEY_PREFIX=prefix)
-    staff, sessions = (
-        Staff(*PERMISSIONS),
-        [SessionStore(), DjangoCacheSession()][: 1 if prefix else 2],
-    )
-    client.run(on_every_primary("CONFIG", "SET", "slowlog-log-slower-than", 0))
-    try:
+    staff = Staff(*PERMISSIONS)
+    sessions = [SessionStore(), DjangoCacheSession()][: 1 if prefix else 2]
+    with logging_everything(client):
         for session in sessions:
             for _ in range(2):
                 session["card"] = "confidential"
                 session.save()
         cache.execute("SET", "plain", "ordinary")
-    finally:
-        client.run(on_every_primary("CONFIG", "SET", "slowlog-log-slower-than", 10_000))
 
     (key,) = [name for name in staff.listed() if name != "plain"]
     pages = [
@@ -92,6 +100,45 @@ def test_sessions_are_not_shown_in_the_slow_log_either(kv_client, backend, use_c
     without_values = Staff("list_keys").get("slow-log/").text
     assert "SET (arguments hidden)" in without_values
     assert "ordinary" not in without_values
+
+
+def hashed(key, prefix, version):
+    return hashlib.sha256(key.encode()).hexdigest()
+
+
+@pytest.mark.parametrize(
+    ("params", "cache_key_prefix"),
+    [({}, "visit:"), ({"KEY_FUNCTION": hashed}, None), ({"KEY_PREFIX": "long" * 40}, None)],
+    ids=["own cache_key_prefix", "hashed names", "long prefix"],
+)
+def test_djangos_own_sessions_are_hidden_whatever_they_are_named(
+    server, use_cache, shared_kvserver, settings, monkeypatch, params, cache_key_prefix
+):
+    client = use_cache(shared_kvserver.url, **params)
+    settings.SESSION_ENGINE = DjangoCacheSession.__module__
+    if cache_key_prefix:
+        monkeypatch.setattr(DjangoCacheSession, "cache_key_prefix", cache_key_prefix)
+    staff, session = Staff(*PERMISSIONS), DjangoCacheSession()
+    with logging_everything(client):
+        session["card"] = "confidential"
+        session.save()
+    key = cache.make_key(session.cache_key)
+
+    for page in staff.get(), staff.get("memory/"), staff.get("slow-log/"):
+        assert session.session_key not in page.html
+        assert "confidential" not in page.html
+    assert "never shown" in staff.get("value/", key=key).text
+    assert "Nothing was changed" in staff.post("value/ttl/", {"ttl": ""}, key=key).text
+    assert "the value" in staff.get("value/", key="k").text
+
+
+def test_how_far_a_search_gets_says_nothing_about_a_cookie(server, kv, monkeypatch):
+    monkeypatch.setattr(walking, "SECONDS_PER_REQUEST", 600)
+    for number in range(500):
+        kv("SET", f":1:django.contrib.sessions.cacheabc{number}", 1)
+    staff = Staff("list_keys")
+    right, wrong = (staff.get(q=guess).context["walk"] for guess in ("cacheabc", "cachexyz"))
+    assert right.examined == wrong.examined
 
 
 def test_each_alias_is_served_and_one_that_is_down_harms_nothing(server, use_cache, start_server):

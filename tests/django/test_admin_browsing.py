@@ -43,6 +43,14 @@ def test_keys_are_found_by_text_pattern_type_and_namespace(staff, kv_client):
     assert "0 keys. Every key was looked at." in staff.walk(q="absent")[-1].text
 
 
+def test_a_backslash_escapes_a_wildcard_and_is_otherwise_itself(staff, kv_client):
+    fill(kv_client, ["x:a[1]", "x:a1", r"dir\file", "dirfile"])
+    assert staff.listed(q=r"a\[1]") == staff.listed(q=r"*a\[1\]") == ["x:a[1]"]
+    for text in r"r\f", r"r\\f", r"dir\f*", "dir\\":
+        assert staff.listed(q=text) == [r"dir\\file"]
+    assert "must match the whole name" in staff.get(q="a[1]").text
+
+
 def test_the_list_has_each_keys_type_ttl_size_and_encoding(staff):
     cache.execute("SET", "count", 7, "EX", 90_000 + 1800)
     (row,) = staff.get().context["rows"]

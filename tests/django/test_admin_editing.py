@@ -162,6 +162,27 @@ def test_cache_entries_and_our_own_keys_are_never_written(
     assert (ask("GET", name), ask("TTL", name), history()) == (b"x", -1, [])
 
 
+@pytest.mark.parametrize(
+    ("backend_path", "shape", "refused", "allowed"),
+    [
+        ("redis.RedisCache", "app/{version}/{key}", "app/2/a", "plain"),
+        ("redis.RedisCache", "{key}", "plain", None),
+        ("locmem.LocMemCache", "{key}", None, "plain"),
+    ],
+)
+def test_another_backends_key_function_is_followed(
+    staff, settings, backend_path, shape, refused, allowed
+):
+    theirs = {
+        "BACKEND": f"django.core.cache.backends.{backend_path}",
+        "KEY_FUNCTION": lambda key, prefix, version: shape.format(key=key, version=version),
+    }
+    settings.CACHES = {**settings.CACHES, "theirs": theirs}
+    for key in filter(None, [refused, allowed]):
+        staff.post("add/", text("x", key=key))
+        assert ask("EXISTS", key) == (key == allowed)
+
+
 def test_deleting_by_pattern_waits_for_a_confirmed_count(staff, kv_client, monkeypatch):
     monkeypatch.setattr(walking, "SECONDS_PER_REQUEST", 0)
     keys = [f"old:{number}" for number in range(1100)]

@@ -101,3 +101,7 @@ def test_json_is_only_indented(document):
 def test_deep_json_is_left_as_text():
     assert formats.as_json(b"[" * 100_000 + b"]" * 100_000) is None
     assert formats.as_json(b"[" * 100 + b"]" * 100) is None
+
+
+def test_json_that_indenting_would_swell_is_left_as_text():
+    assert formats.as_json(b"[" * 40 + b"1," * 100_000 + b"1" + b"]" * 40) is None

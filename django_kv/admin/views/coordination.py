@@ -27,7 +27,8 @@ class Listing(Page):
     scan: Callable[..., tuple[str, list[Any]]]
 
     def get(self, request: HttpRequest) -> HttpResponse:
-        self.text = request.GET.get("q", "").strip()
+        # PostgreSQL refuses to look for a NUL.
+        self.text = request.GET.get("q", "").replace("\0", "").strip()
         walk = self.resume(self.text)
         rows = self.rows(sorted(set(walk.fill_page(self.step))))
         return self.render(rows=rows, **self.progress(walk, goes_on=walk.wants_more))

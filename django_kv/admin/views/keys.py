@@ -31,9 +31,9 @@ class Search(Page):
             raise BadRequest("There is no such type.")
         self.namespace = names.parse(self.request.GET.get("ns", ""))
         pattern = names.parse_glob(self.text)
-        if not re.search(r"[*?\[]", re.sub(r"\\.", "", self.text)):
-            # Plain text is looked for anywhere in the name.
-            pattern = b"*%b*" % names.literal_glob(names.parse(self.text)) if self.text else b"*"
+        self.has_wildcards = bool(re.search(r"[*?\[]", re.sub(r"\\.", "", self.text)))
+        if not self.has_wildcards:
+            pattern = b"*%b*" % pattern if pattern else b"*"
         self.glob = names.literal_glob(self.namespace) + pattern
 
     def get(self, request: HttpRequest) -> HttpResponse:
@@ -106,8 +106,8 @@ class DeleteMatching(Search):
                 self._take(keys, tally)
         finally:
             if tally["deleting"] and (deleted := tally["count"] - before):
-                change = f"Deleted {deleted:,} matching {self.kind or 'key'}{'s' * (deleted > 1)}"
-                self.record(DELETION, pattern, change)
+                noun = f"{self.kind} key{'s' * (deleted > 1)}".strip()
+                self.record(DELETION, pattern, f"Deleted {deleted:,} matching {noun}")
         return {"pattern": pattern, **self.progress(walk, goes_on=True)}
 
     def _take(self, keys: list[bytes], tally: dict[str, Any]) -> None:

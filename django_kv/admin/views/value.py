@@ -10,7 +10,7 @@ from django.core.exceptions import BadRequest, PermissionDenied
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 
 from django_kv.admin import formats, names, reading
-from django_kv.admin.protection import holds_a_session, is_own, why_read_only
+from django_kv.admin.protection import SessionKeys, why_read_only, why_ttl_is_fixed
 from django_kv.admin.reading import KINDS, Item, Part
 from django_kv.admin.views.page import Page
 from django_kv.admin.walking import LONGEST_STEP, KeyScan, Walk
@@ -40,7 +40,7 @@ class KeyPage(Page):
         self.label = self.summary["label"]
         self.url = f"{self.links['value']}&{self.query}"
         self.read_only = why_read_only(self.key)
-        self.is_secret = holds_a_session(self.key)
+        self.is_secret = self.key in SessionKeys()
         if self.request.POST.get("type", self.kind) != self.kind:
             message = "Nothing was changed. The key has been replaced since the page was loaded."
             return self.finish(message, self.url, messages.ERROR)
@@ -122,7 +122,10 @@ class KeyDetail(KeyPage):
     template = "key"
 
     def get(self, request: HttpRequest) -> HttpResponse:
-        context: dict[str, Any] = {"title": self.label, "may_expire": not is_own(self.key)}
+        context: dict[str, Any] = {
+            "title": self.label,
+            "may_expire": not why_ttl_is_fixed(self.key),
+        }
         if self.words is None:  # A module's type.
             return self.render(**context)
         context["length"] = self.client.run(Read(self.words.length_command, self.key))
