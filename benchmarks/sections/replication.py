@@ -19,7 +19,8 @@ SETUPS = {"AOF": (*PERSISTENCE, *NO_REWRITES), "no AOF": NO_PERSISTENCE}
 
 
 def start_replica(bench: Bench, primary: Server) -> Server:
-    replica = bench.start_server(primary.kind, *NO_PERSISTENCE, "--replicaof", *primary.address)
+    flags = (*NO_PERSISTENCE, "--replicaof", *primary.address)
+    replica = bench.start_metered_server(primary.kind, *flags)
     wait_for_sync(primary.connect(), replica.connect())
     return replica
 
@@ -61,7 +62,7 @@ def cost_rows(bench: Bench):
         for kind in KINDS:
             if not bench.wants(name := f"SET, {kind}, {setup}"):
                 continue
-            alone, followed = (bench.start_server(kind, *flags, *AT_ONCE) for _ in range(2))
+            alone, followed = (bench.start_metered_server(kind, *flags, *AT_ONCE) for _ in range(2))
             with core_of_their_own([alone, followed]):
                 replica = start_replica(bench, followed)
                 cells = [cost_cells(bench, alone, followed, replica, depth) for depth in SETS]

@@ -27,8 +27,8 @@ AWAITING_SNAPSHOT: Final = "wait_bgsave"
 RECEIVING_SNAPSHOT: Final = "send_bulk"
 ONLINE: Final = "online"
 
-_BATCH_SECONDS: Final = 0.001
-_BATCH_BYTES: Final = 32 * 1024
+_BATCH_SECONDS: Final = 0.005
+_BATCH_BYTES: Final = 64 * 1024
 _GET_ACK: Final = [b"REPLCONF", b"GETACK", b"*"]
 
 
