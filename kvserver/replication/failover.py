@@ -40,7 +40,8 @@ class Failover:
         scheduler.later(0, self.review)
 
     def review(self) -> None:
-        if self.state != CATCHING_UP:
+        # Acknowledgements arrive during a slow script too, whose writes are not in the stream yet.
+        if self.state != CATCHING_UP or self._engine.gates.busy.closed:
             return
         self._replicas.ask_for_acknowledgements()
         for replica in self._replicas.attached:

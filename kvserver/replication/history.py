@@ -38,6 +38,7 @@ class History:
     def record(self) -> None:
         """Count a primary's writes from here on."""
         if self.backlog is None:
+            self.rename()
             self.backlog = Backlog()
         self.sink.active = True
         self.sink.selected = ANY_DATABASE

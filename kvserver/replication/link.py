@@ -92,6 +92,9 @@ class Link:
             self.upstream.hang_up()
 
     def _run(self) -> None:
+        # Our own stream ends only here, after any transaction that REPLICAOF was part of.
+        self._replicas.flush()
+        self._history.sink.active = False
         log.info("Connecting to the primary %s", self.address)
         delay, last_problem = _FIRST_RETRY_SECONDS, ""
         while True:
@@ -106,6 +109,10 @@ class Link:
             except Exception:
                 log.exception("The link to the primary failed")
                 problem = "internal error"
+                # Commands may have run that the offset does not count.
+                self._check_running()
+                self._history.forget()
+                self._replicas.drop_all()
             if self.state == UP:
                 self.down_since = time.monotonic()
                 if self.down_since - started > _LONGEST_RETRY_SECONDS:

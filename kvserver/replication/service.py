@@ -130,12 +130,6 @@ class Replication(Service):
     def follow(self, address: Address) -> Link:
         """Become a replica, or change primaries. Our history may spare us a full sync."""
         engine = self.engine
-        self.replicas.flush()
-        self.history.sink.active = False
-        if engine.effects.pending:
-            # The transaction that we are in has made writes that no stream will count.
-            self.history.forget()
-            self.replicas.drop_all()
         for client in list(engine.blocking.clients):
             engine.blocking.release(client, CommandError(_UNBLOCKED))
             client.close_after_reply()

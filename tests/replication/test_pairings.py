@@ -10,7 +10,7 @@ from support.oracle import too_new_for_7_0
 from support.programs import require
 from support.servers import wait_until
 from support.stored import LIBRARY, check_with_redis
-from support.workload import commands, data_set
+from support.workload import WORDS, commands, data_set
 
 
 def work(primary, seed, count, *others):
@@ -74,6 +74,28 @@ def test_cut_links_end_with_the_same_data(kinds, start_node):
         assert syncs(primary) == (2, 3)
 
 
+def test_keys_and_fields_that_expire_in_mid_workload_leave_the_same_data(start_node):
+    primary = start_node()
+    replica = start_node(of=primary)
+    primary("DEBUG", "SET-ACTIVE-EXPIRE", 0)  # so that it is commands that find them expired
+    dice = random.Random(0)
+    for seed in range(20):
+        workload = []
+        for command in commands(seed, 100):
+            key, hash_ = dice.choice(WORDS["key"]), dice.choice(WORDS["hash"])
+            fields = dice.sample(WORDS["member"], 5)
+            workload.append(command)
+            workload += dice.choice([
+                *[[]] * 8,
+                [("PEXPIRE", key, 1)],
+                [("HSET", hash_, *fields[:4]), ("HPEXPIRE", hash_, 1, "FIELDS", 4, *fields[1:])],
+                [("DEBUG", "SLEEP", 0.001)],
+            ])  # fmt: skip
+        primary.pipeline(workload)
+        wait_for_sync(primary, replica)
+        assert replica("DEBUG", "DIGEST") == primary("DEBUG", "DIGEST")
+
+
 def test_a_transaction_that_is_cut_runs_once_and_whole(start_node):
     primary, replica = start_node(), start_node()
     with Relay(primary.server.address) as relay:
@@ -134,12 +156,32 @@ def test_a_primary_that_went_on_alone_is_overwritten(start_node):
     assert syncs(new) == (1, 0)
 
 
-def test_writes_in_the_transaction_that_demotes_are_overwritten(start_node):
+@pytest.mark.parametrize("order", [1, -1], ids=["before", "after"])
+def test_writes_in_the_transaction_that_demotes_are_overwritten(order, start_node):
     old = start_node("--repl-ping-replica-period", 3600)
     new = start_node(of=old)
     new.pipeline([("REPLICAOF", "NO", "ONE"), ("SET", "kept", 1)])
-    old.pipeline([["MULTI"], ["SET", "lost", 1], ["REPLICAOF", *new.server.address], ["EXEC"]])
+    queued = [["SET", "lost", 1], ["REPLICAOF", *new.server.address]][::order]
+    old.pipeline([["MULTI"], *queued, ["EXEC"]])
     assert_same_data(new, old)
+
+
+def test_a_failover_waits_for_the_end_of_a_slow_script(start_node):
+    old = start_node("--busy-reply-threshold", 1)
+    new = start_node(of=old)
+    # It outlasts the second between two acknowledgements.
+    script = """
+        redis.call('INCR', 'n')
+        local start = os.clock()
+        while os.clock() - start < 1.2 do end
+        redis.call('INCR', 'n')
+    """
+    new("CLIENT", "PAUSE", 60_000, "WRITE")
+    old.pipeline([["MULTI"], ["FAILOVER"], ["EVAL", script, 0], ["EXEC"]])
+    assert old.info("replication")["master_failover_state"] == "waiting-for-sync"
+    new("CLIENT", "UNPAUSE")
+    assert_same_data(new, old)
+    assert (new("GET", "n"), syncs(new)) == (b"2", (0, 1))
 
 
 def test_failover_trades_places_and_loses_nothing(kinds, start_node):

@@ -142,6 +142,14 @@ def test_silence_ends_a_link_and_disuse_the_backlog(start_node):
     wait_until(lambda: offset(replica) > before)
 
 
+def test_a_stream_takes_a_new_id_after_writes_that_it_did_not_count(start_node):
+    primary = start_node()
+    earlier_id = primary.info("replication")["master_replid"]
+    primary("SET", "uncounted", 1)
+    start_node(of=primary)
+    assert primary.server.connect()("PSYNC", earlier_id, 1).startswith(b"FULLRESYNC")
+
+
 def failover_state(node):
     return node.info("replication")["master_failover_state"]
 

@@ -137,6 +137,44 @@ def test_it_stops_at_a_database_that_it_lacks(start_node):
     assert replica("DBSIZE") == 0
 
 
+FAULTY_SERVER = """
+from kvserver.cli import main
+from kvserver.replication.link import Link
+
+def fail_once(self, upstream, applier):
+    Link._follow = follow
+    applier.apply(upstream.receive())
+    raise MemoryError
+
+follow, Link._follow = Link._follow, fail_once
+main()
+"""
+
+
+def test_what_ran_before_an_internal_error_does_not_run_twice(start_node):
+    primary, replica = start_node(*QUIET), start_node()
+    replica.server.command[1:3] = ["-c", FAULTY_SERVER]
+    replica = restart(replica)
+    replica("REPLICAOF", *primary.server.address)
+    wait_for_sync(primary, replica)
+    primary("INCR", "n")
+    wait_for_sync(primary, replica)
+    assert "MemoryError" in replica.server.log
+    assert replica("GET", "n") == b"1"
+
+
+def test_a_slow_script_sees_none_of_the_stream_and_keeps_the_link(start_node):
+    primary = start_node()
+    replica = start_node("--busy-reply-threshold", 1, of=primary)
+    runner = replica.server.connect()
+    runner.send("EVAL_RO", "while not redis.call('GET', 'k') do end", 0)
+    wait_until(lambda: replica("PING") != b"PONG")
+    assert primary.pipeline([("SET", "k", 1), ("WAIT", 1, 50)]) == [b"OK", 0]
+    assert replica("SCRIPT", "KILL") == b"OK"
+    assert runner.read().startswith("ERR Script killed")
+    assert (primary("WAIT", 1, 0), syncs(primary)) == (1, (1, 0))
+
+
 def test_blocked_clients_are_released_on_demotion(start_node):
     primary, node = start_node(), start_node()
     blocked = node.server.connect()
