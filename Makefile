@@ -35,6 +35,7 @@ lint: .venv/.ready
 docs: .venv/.ready
 	.venv/bin/python docs/generate_commands.py > docs/commands.md
 	.venv/bin/python docs/generate_configuration.py > docs/server-configuration.md
+	.venv/bin/python docs/generate_chart.py > docs/images/speed.svg
 
 bench: .venv-compiled/.ready
 	.venv-compiled/bin/pip install --quiet --group bench

@@ -81,4 +81,4 @@ def test_four_workers_share_one_cache_and_one_lock(shop):
     first = visitor.get("/").text
     assert re.search(r"Rendered at [\d:]+\.\d{6}", first)
     assert {page.text for page in from_every_worker(visitor.get, "/")} == {first}
-    assert shop.starts() == 1
+    assert shop.starts() == 1, (shop.data / "kvserver.log").read_text()
