@@ -27,8 +27,6 @@ AWAITING_SNAPSHOT: Final = "wait_bgsave"
 RECEIVING_SNAPSHOT: Final = "send_bulk"
 ONLINE: Final = "online"
 
-_BATCH_SECONDS: Final = 0.005
-_BATCH_BYTES: Final = 64 * 1024
 _GET_ACK: Final = [b"REPLCONF", b"GETACK", b"*"]
 
 
@@ -80,8 +78,6 @@ class Replicas:
         self._known: dict[Client, Replica] = {}
         self._pinged_at = time.monotonic()
         self._question_start = self._question_end = -1
-        self._due_at = 0.0
-        self._alarm_is_set = False
 
     def of(self, client: Client) -> Replica:
         if client not in self._known:
@@ -121,20 +117,6 @@ class Replicas:
         sink = self.history.sink
         if sink.has_data:
             self._distribute(sink.take())
-
-    def flush_when_due(self) -> None:
-        """Each loop turn. A send costs as much as many commands, so close writes share one."""
-        sink = self.history.sink
-        if not sink.has_data:
-            return
-        now = time.monotonic()
-        is_awaited = self._question_end > sink.taken or self.engine.stopped.is_set()
-        if now >= self._due_at or is_awaited or sink.offset - sink.taken >= _BATCH_BYTES:
-            self._due_at = now + _BATCH_SECONDS
-            self.flush()
-        elif not self._alarm_is_set:
-            self._alarm_is_set = True
-            self.engine.scheduler.later(self._due_at - now, self._wake)
 
     def relay(self, data: bytes) -> None:
         """Pass on our own primary's bytes, so that offsets agree all along a chain."""
@@ -182,9 +164,6 @@ class Replicas:
             if self._has_timed_out(replica, now):
                 log.warning("Dropping replica %s, silent for over repl-timeout", replica.name)
                 replica.client.close()
-
-    def _wake(self) -> None:
-        self._alarm_is_set = False
 
     def _has_timed_out(self, replica: Replica, now: float) -> bool:
         # Any input counts: a replica that is loading sends bare newlines.

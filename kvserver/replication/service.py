@@ -111,7 +111,7 @@ class Replication(Service):
             self.follow(PRIMARY.value)
         self._update_gates()
 
-        engine.before_output += [self.waiting.ask, self.replicas.flush_when_due]
+        engine.before_output += [self.waiting.ask, self.replicas.flush]
         engine.before_output.append(self.syncs.send_snapshots)
         reviews = [self.waiting.review, self.failover.review, self._update_gates]
         self.replicas.on_progress += reviews

@@ -13,6 +13,7 @@ _EXPECTED = {
     "Expecting ':' delimiter": "colon",
     "Expecting ',' delimiter": "comma or the end of an array or object",
     "Expecting property name enclosed in double quotes": "object key string",
+    "Illegal trailing comma before end of object": "object key string",
     "Extra data": "the end",
 }
 _TOKENS = {
@@ -49,8 +50,11 @@ def decode(heap: Heap, values: Values) -> Values:
         return [_to_lua(heap, _DECODERS[allows_invalid_numbers].decode(text), max_depth)]
     except json.JSONDecodeError as error:
         expected = _EXPECTED.get(error.msg, "value")
-        found = _TOKENS.get(text[error.pos : error.pos + 1], "invalid token")
-        position = len(to_bytes(text[: error.pos])) + 1
+        index = error.pos
+        if error.msg.startswith("Illegal trailing comma"):  # Python 3.13 points at the comma
+            index = len(text) - len(text[index + 1 :].lstrip())
+        found = _TOKENS.get(text[index : index + 1], "invalid token")
+        position = len(to_bytes(text[:index])) + 1
         raise ScriptError(
             f"Expected {expected} but found {found} at character {position}"
         ) from None

@@ -224,7 +224,7 @@ def test_the_backlog_holds_the_end_of_the_stream(monkeypatch):
             assert backlog.last(count) == stream[len(stream) - count :]
 
 
-def test_gathered_writes_leave_even_at_a_sudden_shutdown(start_node):
+def test_the_last_writes_leave_even_at_a_sudden_shutdown(start_node):
     primary = start_node()
     replica = start_node(of=primary)
     for _ in range(200):

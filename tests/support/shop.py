@@ -20,6 +20,8 @@ class Shop(Project):
     def __init__(self, root):
         super().__init__(root)
         self.environment |= {"DJANGO_SETTINGS_MODULE": "shop.settings", "SHOP_DIR": str(root)}
+        # Or manage.py would import the checkout, and gunicorn the installed package.
+        self.environment["PYTHONSAFEPATH"] = "1"
         self.environment["PYTHONPATH"] += f"{os.pathsep}{ROOT / 'examples'}"
 
     def __enter__(self):
