@@ -113,7 +113,7 @@ _INERT = {
         repl-diskless-sync-delay = 5
         repl-diskless-sync-max-replicas = 0
     """,
-    "Writes that come within 5 ms always share a packet to a replica.": """
+    "Writes always go to a replica at once.": """
         repl-disable-tcp-nodelay = no
     """,
     "A replica never evicts: it keeps what its primary keeps.": """

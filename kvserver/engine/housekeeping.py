@@ -8,6 +8,7 @@ from kvserver.engine.service import Service
 from kvserver.store.expiry import ActiveExpiry
 
 FULL_COLLECTION_SECONDS = 3600
+KEPT_BLOCK = 8 * 2**20
 
 
 class Housekeeping(Service):
@@ -18,6 +19,9 @@ class Housekeeping(Service):
 
     def start(self) -> None:
         gc.disable()
+        # glibc keeps twice the largest block that it has seen freed. With less in hand, each
+        # large request would map its buffers anew and fault them in.
+        bytes(KEPT_BLOCK)
         scheduler = self.engine.scheduler
         scheduler.each_tick += [self._collect_cycles, self._compact, self.engine.tracking.trim]
         scheduler.chores += [self._expire, self._evict, self._free]
