@@ -1,9 +1,10 @@
 """A short spin before a wait, for both ends of a connection.
 
 Going to sleep and being woken takes longer than a whole request does. So a process that expects
-an answer within microseconds looks for it that long first.
+an answer within microseconds looks for it that long first, if a core is to spare.
 """
 
+import os
 from collections.abc import Callable
 from time import perf_counter
 from typing import Final
@@ -11,10 +12,22 @@ from typing import Final
 SPIN_SECONDS: Final = 100e-6
 
 # A spin in vain is wasted CPU time, so it must be paid for: by three that succeed, or by a long
-# run of waits without one. That all but ends spinning on a busy machine or with a distant peer.
+# run of waits without one. That all but ends spinning for a distant or slow peer.
 _MISS_COST: Final = 128
 _HIT_CREDIT: Final = 43
 _MAX_CREDIT: Final = 4 * _MISS_COST
+_SPINS_PER_LOOK: Final = 32
+_CORES: Final = os.cpu_count() or 1
+
+
+def cores_are_taken() -> bool:
+    """Whether a process is waiting for a core at this moment. Only Linux can rule that out."""
+    try:
+        with open("/proc/loadavg", "rb", buffering=0) as file:
+            runnable = file.read(128).split()[3].partition(b"/")[0]
+    except OSError:
+        return True
+    return int(runnable) > _CORES
 
 
 class BusyPoll:
@@ -23,12 +36,19 @@ class BusyPoll:
     def __init__(self, poll: Callable[[int], object]) -> None:
         self._poll = poll
         self._credit = _MAX_CREDIT
+        self._spins_until_look = 0
 
     def spin(self) -> bool:
         """True once there is something to read. After False, wait in the usual way."""
         if self._credit < 0:
             self._credit += 1
             return False
+        if not self._spins_until_look:
+            if cores_are_taken():
+                self._credit -= 2 * _MISS_COST
+                return False
+            self._spins_until_look = _SPINS_PER_LOOK
+        self._spins_until_look -= 1
         poll = self._poll
         deadline = perf_counter() + SPIN_SECONDS
         while not poll(0):

@@ -16,6 +16,7 @@ NOT: Final = 3
 
 _BLOCK: Final = 2**14
 _UNIFORM_BLOCKS: Final = (bytes(_BLOCK), b"\xff" * _BLOCK)
+_INVERTED: Final = bytes(range(255, -1, -1))
 
 
 def get_bit(data: Bits, offset: int) -> int:
@@ -69,13 +70,13 @@ def find_bit(data: Bits, bit: int, start: int, stop: int) -> int:
 
 def combine(operation: int, sources: list[Bits]) -> bytearray:
     """Short sources count as padded with zeros. NOT takes one source."""
+    if operation == NOT:
+        return bytearray(sources[0].translate(_INVERTED))
     length = max([len(source) for source in sources])
     result = bytearray(length)
     for low in range(0, length, _BLOCK):
         size = min(_BLOCK, length - low)
         block = _words(sources[0], low, size)
-        if operation == NOT:
-            block = _combine_words(XOR, block, _UNIFORM_BLOCKS[1])
         for source in sources[1:]:
             block = _combine_words(operation, block, _words(source, low, size))
         result[low : low + size] = block[:size]
