@@ -16,7 +16,7 @@ SPIN_SECONDS: Final = 100e-6
 _MISS_COST: Final = 128
 _HIT_CREDIT: Final = 43
 _MAX_CREDIT: Final = 4 * _MISS_COST
-_SPINS_PER_LOOK: Final = 32
+_WAITS_PER_LOOK: Final = 64
 _CORES: Final = os.cpu_count() or 1
 
 
@@ -36,19 +36,23 @@ class BusyPoll:
     def __init__(self, poll: Callable[[int], object]) -> None:
         self._poll = poll
         self._credit = _MAX_CREDIT
-        self._spins_until_look = 0
+        self._waits_until_look = 0
+        self._crowding = 2
 
     def spin(self) -> bool:
         """True once there is something to read. After False, wait in the usual way."""
         if self._credit < 0:
             self._credit += 1
             return False
-        if not self._spins_until_look:
-            if cores_are_taken():
-                self._credit -= 2 * _MISS_COST
-                return False
-            self._spins_until_look = _SPINS_PER_LOOK
-        self._spins_until_look -= 1
+        if not self._waits_until_look:
+            self._waits_until_look = _WAITS_PER_LOOK
+            self._crowding = (
+                min(self._crowding + 2, 8) if cores_are_taken() else self._crowding // 2
+            )
+        self._waits_until_look -= 1
+        # One look may catch a kernel thread passing by, or a full machine's rare free moment.
+        if self._crowding > 2:
+            return False
         poll = self._poll
         deadline = perf_counter() + SPIN_SECONDS
         while not poll(0):

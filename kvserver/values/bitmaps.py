@@ -71,7 +71,7 @@ def find_bit(data: Bits, bit: int, start: int, stop: int) -> int:
 def combine(operation: int, sources: list[Bits]) -> bytearray:
     """Short sources count as padded with zeros. NOT takes one source."""
     if operation == NOT:
-        return bytearray(sources[0].translate(_INVERTED))
+        return bytearray(sources[0]).translate(_INVERTED)
     length = max([len(source) for source in sources])
     result = bytearray(length)
     for low in range(0, length, _BLOCK):
