@@ -16,7 +16,8 @@ from django_kv.transport.embedded.locking import open_lock, try_lock, wait_for
 LOADED_AT = time.time_ns()
 """When this process, or the one that it was forked from, loaded its code and settings."""
 
-_memberships: dict[Path, FileIO] = {}
+_memberships: dict[tuple[int, int], FileIO] = {}
+"""By device and inode, since the directory can be replaced. No thread ever closes one."""
 
 
 class Generation:
@@ -27,23 +28,22 @@ class Generation:
         self._path = folder / f"generation-{fingerprint}"
 
     def join(self, deadline: float) -> None:
-        with suppress(KeyError, FileNotFoundError):
-            if os.path.samestat(os.fstat(_memberships[self._path].fileno()), self._path.stat()):
+        with suppress(FileNotFoundError):
+            if _identity(self._path.stat()) in _memberships:
                 return
         file = open_lock(self._path)
         if try_lock(file):
             os.utime(file.fileno(), ns=(LOADED_AT, LOADED_AT))
         wait_for(lambda: try_lock(file, fcntl.LOCK_SH), deadline)
-        if (previous := _memberships.get(self._path)) is not None:
-            previous.close()
-        _memberships[self._path] = file
+        if _memberships.setdefault(_identity(os.fstat(file.fileno())), file) is not file:
+            file.close()
 
     def is_younger_than(self, other: "Generation") -> bool:
         return self.fingerprint != other.fingerprint and self._birth() > other._birth()
 
     def stand_down(self) -> None:
         """Never again stop another generation's server."""
-        os.utime(_memberships[self._path].fileno(), ns=(0, 0))
+        os.utime(self._path, ns=(0, 0))
 
     def forget_the_dead(self) -> None:
         for path in self._path.parent.glob("generation-*"):
@@ -56,3 +56,7 @@ class Generation:
             return self._path.stat().st_mtime_ns
         except FileNotFoundError:
             return 0
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
