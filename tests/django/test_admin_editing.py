@@ -198,7 +198,8 @@ def test_deleting_by_pattern_waits_for_a_confirmed_count(staff, kv_client, monke
 
     started = staff.post("delete-matching/", confirmed, q="old:")
     assert "Deleted 1,100 keys" in staff.walk("delete-matching/", started, q="old:")[-1].text
-    assert staff.listed() == ["kv!:lock:old:1", "new"]
+    # While Redis shrinks its table, SCAN can return a key twice.
+    assert set(staff.listed()) == {"kv!:lock:old:1", "new"}
     assert sum(int(line.split()[2].replace(",", "")) for line in history()) == 1100
 
 
