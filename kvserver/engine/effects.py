@@ -58,8 +58,6 @@ class Effects:
     def __init__(self) -> None:
         self.aof = Sink(TO_AOF)
         self.replicas = Sink(TO_REPLICAS)
-        self.aof_written = 0
-        """How much of the stream the AOF has taken. It catches up before any output leaves."""
         self.targets = EVERYWHERE
         """A script can narrow this while it runs."""
         self.pending: list[_Effect] = []

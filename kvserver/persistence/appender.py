@@ -87,6 +87,7 @@ class Appender:
     def flush(self) -> None:
         if not self._sink.has_data:
             return
+        start = self._sink.taken
         data = self._sink.take()
         if TIMESTAMPS.value:
             data = self._timestamp() + data
@@ -94,8 +95,7 @@ class Appender:
             # With writes refused, this can only be expiry, which no client need wait for.
             self.unwritten += data
         elif not self._write(data):
-            self._withdraw_acknowledgements()
-        self._engine.effects.aof_written = self._sink.taken
+            self._withdraw_acknowledgements(start)
 
     def retry(self) -> bool:
         """Write all that there is to write. True if that worked."""
@@ -159,11 +159,10 @@ class Appender:
             log.warning("Cannot write to the AOF, so writes are refused: %s", self._write_error)
             self._on_health_change()
 
-    def _withdraw_acknowledgements(self) -> None:
+    def _withdraw_acknowledgements(self, start: int) -> None:
         """Some replies are about to confirm writes that missed the file. They become errors."""
-        engine = self._engine
-        for client in list(engine.clients.values()):
-            if client.aof_offset > engine.effects.aof_written and not client.privileged:
+        for client in list(self._engine.clients.values()):
+            if client.aof_offset > start and not client.privileged:
                 _withdraw(client, CommandError(self.refusal))
 
     def _timestamp(self) -> bytes:
