@@ -9,13 +9,17 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Final
 
+Events = list[tuple[int, int]]
+
 SPIN_SECONDS: Final = 100e-6
+# The kernel often wakes a process on the core of whoever wrote to it, which is now spinning.
+_YIELD_AFTER_SECONDS: Final = 25e-6
 
 # A spin in vain is wasted CPU time, so it must be paid for: by three that succeed, or by a long
 # run of waits without one. That all but ends spinning for a distant or slow peer.
 _MISS_COST: Final = 128
 _HIT_CREDIT: Final = 43
-_MAX_CREDIT: Final = 4 * _MISS_COST
+_MAX_CREDIT: Final = 16 * _MISS_COST
 _WAITS_PER_LOOK: Final = 64
 _CORES: Final = os.cpu_count() or 1
 
@@ -31,19 +35,19 @@ def cores_are_taken() -> bool:
 
 
 class BusyPoll:
-    """`poll(0)` must say, without waiting, whether there is something to read."""
+    """`poll(0)` must list, without waiting, the descriptors that are ready and their events."""
 
-    def __init__(self, poll: Callable[[int], object]) -> None:
+    def __init__(self, poll: Callable[[int], Events]) -> None:
         self._poll = poll
         self._credit = _MAX_CREDIT
         self._waits_until_look = 0
         self._crowding = 2
 
-    def spin(self) -> bool:
-        """True once there is something to read. After False, wait in the usual way."""
+    def spin(self) -> Events | None:
+        """What the poll found. After None, wait in the usual way."""
         if self._credit < 0:
             self._credit += 1
-            return False
+            return None
         if not self._waits_until_look:
             self._waits_until_look = _WAITS_PER_LOOK
             self._crowding = (
@@ -52,13 +56,15 @@ class BusyPoll:
         self._waits_until_look -= 1
         # One look may catch a kernel thread passing by, or a full machine's rare free moment.
         if self._crowding > 2:
-            return False
+            return None
         poll = self._poll
-        deadline = perf_counter() + SPIN_SECONDS
-        while not poll(0):
-            if perf_counter() > deadline:
+        started = perf_counter()
+        while not (events := poll(0)):
+            if (spent := perf_counter() - started) > SPIN_SECONDS:
                 self._credit -= _MISS_COST
-                return False
+                return None
+            if spent > _YIELD_AFTER_SECONDS:
+                os.sched_yield()
         if self._credit < _MAX_CREDIT:
             self._credit += _HIT_CREDIT
-        return True
+        return events

@@ -179,6 +179,9 @@ class Client:
     def flush_first(self) -> None:
         """Its output holds an invalidation, which must leave before any other client's reply."""
 
+    def cork(self, on: bool) -> None:
+        """While on, the kernel gathers its output into full packets."""
+
     def output_size(self) -> int:
         """Bytes not yet handed to the kernel."""
         return 0

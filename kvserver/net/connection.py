@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import select
 import socket
 import ssl
+import sys
 from collections import deque
 from typing import TYPE_CHECKING, Final
 
@@ -94,7 +96,10 @@ class Connection(Client):
 
     def is_alive(self) -> bool:
         """Notice a hang-up that the event loop has not reported yet."""
-        while not self.closing and self._receive():
+        # Asking is far cheaper than a `recv` that raises.
+        poller = select.poll()
+        poller.register(self.fd, select.POLLIN)
+        while not self.closing and poller.poll(0) and self._receive():
             pass
         return not self.closing
 
@@ -160,6 +165,10 @@ class Connection(Client):
     def flush_first(self) -> None:
         self.connections.invalidated.append(self)
 
+    def cork(self, on: bool) -> None:
+        if sys.platform == "linux" and not (self.is_unix or self.closed):
+            self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, on)
+
     def output_size(self) -> int:
         return len(self.output) + self._unsent_bytes + self.withheld
 
@@ -194,6 +203,7 @@ class Connection(Client):
             data = memoryview(b"".join([unsent.pop(), data]))
         unsent.append(data)
         self._writer.start(self.on_writable)
+        self.connections.awaits_room = True
         self.enforce_output_limit()
 
     def on_writable(self) -> None:

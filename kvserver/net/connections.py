@@ -1,11 +1,13 @@
 """All open connections, and the order in which their output leaves."""
 
 import select
+import sys
 from typing import Final
 
 import gevent
+from librt.time import time
 
-from kvserver.busy_poll import BusyPoll
+from kvserver.busy_poll import BusyPoll, Events
 from kvserver.config.settings import Flag
 from kvserver.engine.engine import Engine
 from kvserver.net.connection import Connection
@@ -15,6 +17,7 @@ BUSY_POLL: Final = Flag(
 )
 
 _LOWEST_PRIORITY: Final = -2
+_SECONDS_AWAY_FROM_LOOP: Final = 0.0005
 
 
 class Connections:
@@ -26,6 +29,8 @@ class Connections:
         self.woken: list[Connection] = []
         self.unflushed: list[Connection] = []
         self.invalidated: list[Connection] = []
+        self.awaits_room = False
+        """A socket has filled up, and the loop has yet to learn that it must watch for room."""
         loop = gevent.get_hub().loop
         # The lowest priority puts each after all other callbacks of its phase, gevent's included.
         self._after_wake = loop.check(priority=_LOWEST_PRIORITY)
@@ -38,6 +43,23 @@ class Connections:
         self._before_sleep.start(self.end_turn)
 
     def begin_turn(self) -> None:
+        self.awaits_room = False
+        self._serve()
+        # The event loop costs as much as a request does, so a quick run of them goes round it.
+        until = time() + _SECONDS_AWAY_FROM_LOOP
+        while self._may_spin() and time() < until and self._spin_for_requests():
+            self._serve()
+
+    def end_turn(self) -> None:
+        if self._may_spin():
+            self._spin()
+        else:
+            self._answer()
+        if self.runnable or self.woken:
+            self._stay_awake.start(self._stay_awake.stop)
+
+    def _serve(self) -> None:
+        self.engine.stats.loop_turns += 1
         # Taken first, so that a client who uses up its share of this turn gets no second one.
         runnable, self.runnable = self.runnable, []
         # libev reports sockets last first, and clients are served in order of arrival.
@@ -51,17 +73,33 @@ class Connections:
             for connection in woken:
                 connection.run_requests()
 
-    def end_turn(self) -> None:
-        engine = self.engine
-        engine.stats.loop_turns += 1
-        if engine.blocking.ready:
-            engine.serve_blocked()
-        replying = len(self.unflushed) > 0
+    def _answer(self) -> None:
+        if self.engine.blocking.ready:
+            self.engine.serve_blocked()
         self.flush()
-        if self.runnable or self.woken:
-            self._stay_awake.start(self._stay_awake.stop)
-        elif replying and BUSY_POLL.value and self._busy_poll is not None:
-            self._busy_poll.spin()
+
+    def _may_spin(self) -> bool:
+        return len(self.unflushed) > 0 and BUSY_POLL.value and self._busy_poll is not None
+
+    def _spin(self) -> Events | None:
+        """Answer, and then look for what comes next unless there is work in hand."""
+        self._answer()
+        if self._busy_poll is None or self.runnable or self.woken or self.awaits_room:
+            return None
+        return self._busy_poll.spin()
+
+    def _spin_for_requests(self) -> bool:
+        """False if none came, or if anything else did. The loop will find that too."""
+        events = self._spin()
+        if events is None:
+            return False
+        for descriptor, event in reversed(events):
+            connection = self.open.get(descriptor)
+            if connection is None or event != select.POLLIN:
+                self.readable.clear()
+                return False
+            self.readable.append(connection)
+        return True
 
     def flush(self) -> None:
         """First the AOF, then invalidations, then the rest.
@@ -90,10 +128,8 @@ class Connections:
 
 
 def _busy_poll_on(loop: object) -> BusyPoll | None:
-    """An epoll descriptor is readable when any socket in it is ready. macOS's loop has none."""
+    """On the loop's own epoll, where looking consumes nothing. macOS's loop has none."""
     descriptor = loop.fileno()  # type: ignore[attr-defined]
-    if descriptor is None:
+    if sys.platform != "linux" or descriptor is None:
         return None
-    poller = select.poll()
-    poller.register(descriptor, select.POLLIN)
-    return BusyPoll(poller.poll)
+    return BusyPoll(select.epoll.fromfd(descriptor).poll)

@@ -17,7 +17,7 @@ def share_of_waits_that_spin(monkeypatch, outcomes, crowded=False):
         return spins[-1]
 
     spinner = busy_poll.BusyPoll(poll)
-    assert sum(spinner.spin() for _ in range(10_000)) == sum(spins)
+    assert sum(bool(spinner.spin()) for _ in range(10_000)) == sum(spins)
     return len(spins) / 10_000
 
 
