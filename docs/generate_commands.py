@@ -12,8 +12,8 @@ INTRODUCTION = """\
 <!-- Written by generate_commands.py from the command table. Run `make docs`; do not edit. -->
 
 kvserver has the commands of standalone Redis 7.4, with the same replies and errors in RESP2 and
-RESP3. Cluster and module commands answer as a Redis without cluster mode or modules does. Every
-command that has subcommands also has `HELP`.
+RESP3, and Redis 8.4's `MSETEX`. Cluster and module commands answer as a Redis without cluster mode
+or modules does. Every command that has subcommands also has `HELP`.
 
 ## Differences from Redis
 

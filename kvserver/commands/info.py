@@ -43,14 +43,6 @@ def info(client: Client, args: list[bytes]) -> Reply:
     return Verbatim("\r\n".join(blocks))
 
 
-@command(
-    "time", 1, "loading stale fast", tips="nondeterministic_output", summary="The server's clock."
-)
-def time_(client: Client, args: list[bytes]) -> Reply:
-    microseconds = int(client.engine.keyspace.precise_now * 1_000_000)
-    return [b"%d" % part for part in divmod(microseconds, 1_000_000)]
-
-
 @info_fields("Server")
 def _server(engine: Engine) -> Fields:
     system = os.uname()

@@ -116,7 +116,7 @@ def _key_spec(spec: KeySpec) -> Reply:
     if isinstance(spec, UnknownKeys):
         begin = find = _typed("unknown")
     elif isinstance(spec, CountedKeys):
-        find = _typed("keynum", keynumidx=0, firstkey=1, keystep=1)
+        find = _typed("keynum", keynumidx=0, firstkey=1, keystep=spec.step)
     elif spec.keyword:
         begin = _typed("keyword", keyword=spec.keyword, startfrom=spec.first)
     return {"flags": _words(spec.flags), "begin_search": begin, "find_keys": find}

@@ -9,12 +9,20 @@ from kvserver.commands.expiry import (
 )
 from kvserver.engine.client import Client
 from kvserver.engine.command import Family
-from kvserver.engine.keyspec import key_range, one_key
+from kvserver.engine.keyspec import counted_keys, key_range, one_key
 from kvserver.resp.arguments import Arguments
 from kvserver.resp.errors import SYNTAX, CommandError, wrong_arity
-from kvserver.resp.numbers import INT64_MIN, add_ints, add_long_doubles, to_int, to_long_double
+from kvserver.resp.numbers import (
+    INT64_MAX,
+    INT64_MIN,
+    add_ints,
+    add_long_doubles,
+    to_int,
+    to_int_between,
+    to_long_double,
+)
 from kvserver.resp.replies import OK, Reply
-from kvserver.store.database import KEEP_DEADLINE, as_bytes
+from kvserver.store.database import KEEP_DEADLINE, Database, as_bytes
 from kvserver.store.feed import STRING, Event
 from kvserver.values.strings import EditableString, check_string_length, string_contents
 
@@ -30,7 +38,7 @@ _LIFETIMES: Final = "EX seconds|PX milliseconds|EXAT unix-time-seconds|PXAT unix
 
 
 class _Options:
-    """Those of SET and GETEX. One may be repeated, but not mixed with its rivals."""
+    """Those of SET, MSETEX and GETEX. One may be repeated, but not mixed with its rivals."""
 
     def __init__(self) -> None:
         self.condition = b""
@@ -40,7 +48,9 @@ class _Options:
 
     def parse(self, options: Arguments, is_set: bool) -> None:
         while options.remaining:
-            word = options.keyword()
+            word = options.take()
+            if word not in (b"NX", b"PX"):  # what `add` and locks send
+                word = word.upper()
             if word in (b"EX", b"PX", b"EXAT", b"PXAT"):
                 self.lifetime = _exclusive(self.lifetime, word)
                 self.amount = options.take()
@@ -52,6 +62,9 @@ class _Options:
                 self.get = True
             else:
                 raise CommandError(SYNTAX)
+
+    def allows(self, db: Database, key: bytes) -> bool:
+        return not self.condition or (db.lookup(key) is None) == (self.condition == b"NX")
 
     def deadline(self, client: Client, name: str) -> int:
         if self.amount is None:
@@ -72,14 +85,17 @@ def _deadline(client: Client, name: str, unit: bytes, amount: bytes) -> int:
     return to_deadline(client, name, number, unit.startswith(b"E"), len(unit) == 4)
 
 
-def _store(client: Client, key: bytes, value: bytes, deadline: int) -> None:
-    db = client.db
+def _put(db: Database, key: bytes, value: bytes, deadline: int) -> None:
     db.set(key, value, deadline)
     db.changed(key, SET)
     if deadline > 0:
         db.notify(key, EXPIRE)
-        if client.engine.effects.active:
-            client.replicate_as([b"SET", key, value, b"PXAT", b"%d" % deadline])
+
+
+def _store(client: Client, key: bytes, value: bytes, deadline: int) -> None:
+    _put(client.db, key, value, deadline)
+    if deadline > 0 and client.engine.effects.active:
+        client.replicate_as([b"SET", key, value, b"PXAT", b"%d" % deadline])
 
 
 @command("get", 2, "readonly fast", one_key("RO access"), syntax="key", summary="Read a string.")
@@ -103,14 +119,17 @@ def set_(client: Client, args: list[bytes]) -> Reply:
     if len(args) == 3:
         _store(client, key, args[2], 0)
         return OK
-    if len(args) == 5 and (args[3] == b"PX" or args[3] == b"EX"):  # what a cache sends
+    if len(args) == 5 and args[3] in (b"PX", b"EX"):  # what a cache sends
         _store(client, key, args[2], _deadline(client, "set", args[3], args[4]))
+        return OK
+    if len(args) == 5 and args[3] == b"PXAT":  # already its own effect
+        _put(client.db, key, args[2], _deadline(client, "set", args[3], args[4]))
         return OK
     options = _Options()
     options.parse(Arguments(args, 3), True)
     deadline = options.deadline(client, "set")
     previous = client.db.read_string(key) if options.get else None
-    if options.condition and (client.db.lookup(key) is None) != (options.condition == b"NX"):
+    if not options.allows(client.db, key):
         return previous
     _store(client, key, args[2], deadline)
     if not options.get:
@@ -212,6 +231,32 @@ def mset(client: Client, args: list[bytes]) -> Reply:
         raise wrong_arity("mset")
     _store_pairs(client, args)
     return OK
+
+
+@command(
+    "msetex", -4, "write denyoom", counted_keys("OW update", 1, step=2),
+    syntax=f"numkeys key value [key value ...] [NX|XX] [{_LIFETIMES}|KEEPTTL]",
+    summary="Store several strings at once, with one expiry.",
+    differences="The AOF and replicas get a SET for each key, so Redis 7 can read them.",
+)
+def msetex(client: Client, args: list[bytes]) -> Reply:
+    end = 2 + 2 * to_int_between(args[1], 1, INT64_MAX, "ERR invalid numkeys value")
+    if end > len(args):
+        raise CommandError("ERR wrong number of key-value pairs")
+    options = _Options()
+    options.parse(Arguments(args, end), True)
+    if options.get:
+        raise CommandError(SYNTAX)
+    db, deadline = client.db, options.deadline(client, "msetex")
+    if options.condition:
+        for index in range(2, end, 2):
+            if not options.allows(db, args[index]):
+                return 0
+    expiry = [b"PXAT", b"%d" % deadline] if deadline > 0 else [b"KEEPTTL"] if deadline else []
+    for index in range(2, end, 2):
+        _put(db, args[index], args[index + 1], deadline)
+        client.replicate_as([b"SET", args[index], args[index + 1], *expiry])
+    return 1
 
 
 @command(

@@ -173,6 +173,8 @@ def _null_array() -> Reply:
 
 def timeout_in_seconds(client: Client, arg: bytes) -> int:
     """A blocking command's timeout, in ms."""
+    if client.wait is not None:
+        return 0  # It is running again, and its timer is set.
     seconds = float(to_long_double(arg, "ERR timeout is not a float or out of range"))
     return _checked_timeout(client, math.ceil(max(min(seconds * 1000, 2.0**64), -1.0)))
 

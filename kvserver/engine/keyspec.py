@@ -62,7 +62,8 @@ class CountedKeys(KeySpec):
     def positions(self, args: list[bytes]) -> range:
         count = parse_int(args[self.first]) or 0
         start = self.first + 1
-        return range(start, start + count) if start + count <= len(args) else range(0)
+        stop = start + count * self.step
+        return range(start, stop, self.step) if stop <= len(args) else range(0)
 
 
 class UnknownKeys(KeySpec):
@@ -84,8 +85,8 @@ def key_range(flags: str, at: int = 1, last: int = -1, step: int = 1) -> KeySpec
     return KeySpec(flags, at, last, step)
 
 
-def counted_keys(flags: str, count_at: int) -> KeySpec:
-    return CountedKeys(flags, count_at)
+def counted_keys(flags: str, count_at: int, step: int = 1) -> KeySpec:
+    return CountedKeys(flags, count_at, step=step)
 
 
 def unknown_keys(flags: str) -> KeySpec:

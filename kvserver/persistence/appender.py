@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Final
 
 import hiredis
 
@@ -18,16 +19,18 @@ from kvserver.persistence import files
 from kvserver.resp.errors import CommandError
 from kvserver.resp.writer import encode_reply
 
-FSYNC = Choice("appendfsync", "everysec", "always everysec no", "When the AOF is forced to disk.")
-NO_FSYNC_ON_REWRITE = Flag(
+FSYNC: Final = Choice(
+    "appendfsync", "everysec", "always everysec no", "When the AOF is forced to disk."
+)
+NO_FSYNC_ON_REWRITE: Final = Flag(
     "no-appendfsync-on-rewrite", False, "Leave the AOF unsynced while a child writes a snapshot."
 )
-TIMESTAMPS = Flag(
+TIMESTAMPS: Final = Flag(
     "aof-timestamp-enabled", False, "Note the time in the AOF, for point-in-time recovery."
 )
 
-_FSYNC_SECONDS = 1.0
-_MISCONF = "MISCONF Errors writing to the AOF file: "
+_FSYNC_SECONDS: Final = 1.0
+_MISCONF: Final = "MISCONF Errors writing to the AOF file: "
 
 
 class Appender:

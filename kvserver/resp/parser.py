@@ -159,16 +159,21 @@ class RequestParser:
         """Read a `*` or `$` line. Every negative length comes back as -1."""
         buffer = self._buffer
         start = self._position + 1
-        if start + 3 < len(buffer):
-            # Most lengths have one or two digits, and these need no slice.
+        if start + 4 < len(buffer):
+            # Most lengths have at most three digits, and these need no slice.
             first = buffer[start] - _ZERO
             second = buffer[start + 1] - _ZERO
             if 0 <= first <= 9 and second == _CR - _ZERO:
                 self._position = start + 3
                 return first
-            if 1 <= first <= 9 and 0 <= second <= 9 and buffer[start + 2] == _CR:
-                self._position = start + 4
-                return first * 10 + second
+            if 1 <= first <= 9 and 0 <= second <= 9:
+                third = buffer[start + 2] - _ZERO
+                if third == _CR - _ZERO:
+                    self._position = start + 4
+                    return first * 10 + second
+                if 0 <= third <= 9 and buffer[start + 3] == _CR:
+                    self._position = start + 5
+                    return first * 100 + second * 10 + third
         end = buffer.find(b"\r", start)
         if end < 0 or end + 1 == len(buffer):
             self._await_line_end(

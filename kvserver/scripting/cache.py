@@ -1,6 +1,7 @@
 """The scripts of EVAL and SCRIPT LOAD, by their SHA-1."""
 
 from collections import OrderedDict
+from functools import lru_cache
 from typing import Final
 
 from kvserver.scripting.conversion import digest
@@ -12,6 +13,8 @@ from kvserver.scripting.interpreter import Interpreter
 MAX_EVAL_SCRIPTS: Final = 500
 _SHARE_OF_MEMORY: Final = 8  # the cache may take an eighth of `lua-memory-limit`
 _ENTRY_MEMORY: Final = 320
+_SHORT_SOURCE: Final = 4096
+_digest_of_short: Final = lru_cache(maxsize=64)(digest)
 
 
 class ScriptCache:
@@ -35,7 +38,7 @@ class ScriptCache:
         return script
 
     def evaluate(self, source: bytes) -> Script:
-        sha = digest(source)
+        sha = _digest_of_short(source) if len(source) <= _SHORT_SOURCE else digest(source)
         script = self.find(sha)
         if script is None:
             script = self._add(sha, source)

@@ -225,6 +225,8 @@ class Interpreter:
                 return reply
         elif isinstance(reply, int) or reply is None:
             return reply_to_lua(self.heap, reply, resp3)
+        elif reply is OK:
+            return True
         elif isinstance(reply, Status):
             if self.heap.fits(len(reply.text)):
                 return (None, _STATUS, reply.text)

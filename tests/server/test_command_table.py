@@ -36,7 +36,7 @@ def test_no_command_is_missing(tables):
 
 def test_no_command_is_our_own(tables):
     ours, theirs, oracle = tables
-    extra = ours.keys() - theirs.keys()
+    extra = ours.keys() - theirs.keys() - {"msetex"}  # from Redis 8.4
     assert sorted(name for name in extra if not oracle.obstacle(*name.split("|"))) == []
 
 

@@ -158,3 +158,32 @@ def test_wrong_type(both):
         INCRBYFLOAT k 1
         LLEN k
     """)
+
+
+def test_msetex_stores_all_or_none(kv):
+    assert kv("MSETEX", 2, "a", 1, "b", 2, "XX") == 0
+    assert kv("MSETEX", 2, "a", 1, "b", 2, "nx", "exat", 4_000_000_000) == 1
+    assert kv("MSETEX", 2, "c", 3, "b", 3, "NX") == kv("MSETEX", 2, "a", 3, "c", 3, "XX") == 0
+    assert kv("MGET", "a", "b", "c") == [b"1", b"2", None]
+    assert kv("MSETEX", 2, "a", 4, "c", 5, "KEEPTTL") == kv("MSETEX", 1, "b", 6, "XX") == 1
+    assert kv("MGET", "a", "b", "c") == [b"4", b"6", b"5"]
+    assert [kv("EXPIRETIME", key) for key in "abc"] == [4_000_000_000, -1, -1]
+    assert kv("COMMAND", "GETKEYS", "MSETEX", 2, "a", 1, "b", 2, "PX", 5) == [b"a", b"b"]
+
+
+@pytest.mark.parametrize(
+    ("line", "error"),
+    [
+        ("0 a 1", "invalid numkeys"),
+        ("x a 1", "invalid numkeys"),
+        ("2 a 1 b", "wrong number of key-value pairs"),
+        ("1 a 1 b 2", "syntax"),
+        ("1 a 1 GET", "syntax"),
+        ("1 a 1 NX XX", "syntax"),
+        ("1 a 1 EX 5 KEEPTTL", "syntax"),
+        ("1 a 1 EX 0", "invalid expire time in 'msetex'"),
+    ],
+)
+def test_msetex_refuses_mistakes(kv, line, error):
+    assert error in kv("MSETEX", *line.split())
+    assert kv("EXISTS", "a") == 0

@@ -84,6 +84,9 @@ local function run_with_tables(body, keys, arguments)
 end
 
 local function run(body, key_count, ...)
+  if key_count == 1 then
+    return run_with_tables(body, {(...)}, {select(2, ...)})
+  end
   local keys = {...}
   for index = #keys, key_count + 1, -1 do
     keys[index] = nil

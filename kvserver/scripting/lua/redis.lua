@@ -4,12 +4,12 @@ local execute, execute_list, MAX_DIRECT = host.execute, host.execute_list, host.
 local python = sandbox.python
 local error, select, type = error, select, type
 
--- `execute` returns a finished value, or else nil, one of these shapes, and its parts.
+-- `execute` returns a finished value, or true for OK, or else nil, one of these shapes, and its parts.
 local STATUS, ARRAY, BOXED, FAILURE = 1, 2, 3, 4
 
 local function build(raises, value, shape, ...)
   if not shape then
-    return value
+    return value == true and {ok = 'OK'} or value
   elseif shape == STATUS then
     return {ok = ...}
   elseif shape == ARRAY then
