@@ -10,6 +10,7 @@ from kvserver.engine.client import REPLICA, Client
 from kvserver.engine.effects import ANY_DATABASE
 from kvserver.engine.engine import Engine
 from kvserver.replication.history import History
+from kvserver.replication.pacer import Pacer
 
 TIMEOUT: Final = Integer(
     "repl-timeout", 60, "Seconds of silence that end a link, at either end.", low=1, high=INT32_MAX
@@ -75,6 +76,7 @@ class Replicas:
         """Called when a replica acknowledges, comes online or leaves."""
         self.sent_bytes = 0
         self.last_attached_at = time.monotonic()
+        self._pacer = Pacer(engine.scheduler)
         self._known: dict[Client, Replica] = {}
         self._pinged_at = time.monotonic()
         self._question_start = self._question_end = -1
@@ -133,6 +135,7 @@ class Replicas:
             self._question_start = sink.offset
             sink.write(ANY_DATABASE, _GET_ACK)
             self._question_end = sink.offset
+            self._pacer.release()
 
     def has_everything(self, replica: Replica) -> bool:
         # Redis's answer to our question does not count the question itself.
@@ -179,6 +182,8 @@ class Replicas:
         backlog = self.history.backlog
         if backlog is not None:
             backlog.append(data)
+        if self._pacer.begins_rush():
+            self._pacer.gather([replica.client for replica in self.attached])
         for replica in self.attached:
             client = replica.client
             if replica.held is not None:

@@ -233,3 +233,26 @@ def test_the_last_writes_leave_even_at_a_sudden_shutdown(start_node):
     primary("INCR", "n")
     primary.socket.sendall(encode("INCR", "n") + encode("SHUTDOWN", "NOW"))
     wait_until(lambda: replica("GET", "n") == b"202")
+
+
+@pytest.mark.parametrize("kind", ["kvserver", "redis"])
+def test_a_rush_of_writes_reaches_the_replica_even_if_the_primary_is_killed(kind, start_node):
+    primary = start_node()
+    replica = start_node(of=primary, kind=kind)
+    # A frozen replica sends no acknowledgement, which the dying socket would answer with a reset.
+    with frozen(replica):
+        for _ in range(200):
+            primary("INCR", "n")
+        primary.server.kill()
+    wait_until(lambda: replica("GET", "n") == b"200")
+
+
+def test_msetex_reaches_a_replica_that_lacks_it(start_node):
+    primary = start_node()
+    replica = start_node(of=primary, kind="redis")
+    primary("MSETEX", 2, "a", 1, "b", 2, "EX", 1000)
+    primary("MSETEX", 1, "a", 3, "KEEPTTL")
+    primary("MSETEX", 1, "b", 4)
+    wait_for_sync(primary, replica)
+    assert replica("MGET", "a", "b") == [b"3", b"4"]
+    assert [replica("PEXPIRETIME", key) for key in "ab"] == [primary("PEXPIRETIME", "a"), -1]
