@@ -14,7 +14,7 @@ from glob import glob
 from setuptools import setup
 from setuptools.command.build_ext import build_ext
 
-COMPILED = {
+SERVER = {
     "resp": "*",
     "config": "settings",
     "values": "*",
@@ -24,11 +24,19 @@ COMPILED = {
         pubsub slowlog stats tracking transactions acl/registry acl/selector acl/user""",
     "scripting": "arguments cache cjson cmsgpack conversion execution flags heap interpreter",
     "persistence": "appender rdb_file replay",
-    "replication": "applier backlog history replicas waiting",
-    "commands": """bitmaps elements expiry fields geo_search hashes hyperloglog keys list_pops lists
-        scanning scripts sets sort sorted_algebra sorted_pops sorted_ranges sorted_sets
+    "replication": "applier backlog history pacer replicas waiting",
+    "commands": """bitmaps clock elements expiry fields geo_search hashes hyperloglog keys list_pops
+        lists scanning scripts sets sort sorted_algebra sorted_pops sorted_ranges sorted_sets
         stream_claims stream_groups stream_reads streams strings""",
     "net": "connection connections limits",
+}
+# None of these holds a class that users subclass or patch.
+CLIENT = {
+    ".": "keys",
+    "transport": "channel client connection local node operations packing pool",
+    "cache": "codec entries",
+    "locks": "holds lease lease_kinds watchdog",
+    "ratelimit": "meter",
 }
 
 
@@ -41,6 +49,16 @@ def can_compile() -> bool:
         return False
 
 
+def sources(root: str, modules: dict[str, str]) -> list[str]:
+    return [
+        path
+        for package, names in modules.items()
+        for name in names.split()
+        for path in sorted(glob(os.path.normpath(f"{root}/{package}/{name}.py")))
+        if not path.endswith("__init__.py")
+    ]
+
+
 def extensions() -> list:
     choice = os.environ.get("KVSERVER_COMPILE")
     # In an editable install, a compiled module would hide later edits to its source.
@@ -51,18 +69,17 @@ def extensions() -> list:
         return []
     from mypyc.build import mypycify
 
-    modules = [
-        path
-        for package, names in COMPILED.items()
-        for name in names.split()
-        for path in sorted(glob(f"kvserver/{package}/{name}.py"))
-        if not path.endswith("__init__.py")
+    # A library for each, so that a web process loads nothing of the server's.
+    groups = [
+        (sources("kvserver", SERVER), "kvserver"),
+        (sources("django_kv", CLIENT), "django_kv"),
     ]
+    modules = [path for paths, _ in groups for path in paths]
     # The result must not depend on which libraries are installed. `make lint` checks the types.
     options = ["--config-file=", "--no-site-packages", "--ignore-missing-imports"]
     options += ["--follow-imports=silent"]
     return mypycify(
-        options + modules, opt_level="2", debug_level="0", multi_file=True, group_name="kvserver"
+        options + modules, opt_level="2", debug_level="0", multi_file=True, separate=groups
     )
 
 

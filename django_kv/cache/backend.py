@@ -128,7 +128,7 @@ class KVCache(BaseCache):
             data = self._run(CacheRead("GET", name))
             if local:
                 local.missed(name, data)
-        return self._entries.decode(name, data, default)
+        return self._entries.codec.decode(name, data, default)
 
     async def aget(self, key: Any, default: Any = None, version: Version = None) -> Any:
         name = self.make_and_validate_key(key, version)
@@ -137,7 +137,7 @@ class KVCache(BaseCache):
             data = await self._arun(CacheRead("GET", name))
             if local:
                 local.missed(name, data)
-        return self._entries.decode(name, data, default)
+        return self._entries.codec.decode(name, data, default)
 
     def get_many(self, keys: Iterable[Any], version: Version = None) -> dict[Any, Any]:
         names = self._names(keys, version)
@@ -155,7 +155,7 @@ class KVCache(BaseCache):
         return self._decode_many(names, found)
 
     def _decode_many(self, names: dict[str, Any], found: dict[str, Any]) -> dict[Any, Any]:
-        decode = self._entries.decode
+        decode = self._entries.codec.decode
         return {
             key: value
             for name, key in names.items()

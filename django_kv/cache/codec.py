@@ -37,7 +37,7 @@ MAX_DECIMAL_BITS: Final = 14_000
 PICKLE_PROTOCOL: Final = 5
 PICKLE_START: Final = 0x80
 
-recognize = re.compile(
+recognize: Final = re.compile(
     rb"(?P<int>-?[0-9]+\Z)|(?P<zlib>\x78[\x01\x5e\x9c\xda])|(?P<gzip>\x1f\x8b)"
     rb"|(?P<lzma>\xfd7zXZ\x00)|(?P<lz4>\x04\x22\x4d\x18)|(?P<zstd>\x28\xb5\x2f\xfd)"
 ).match

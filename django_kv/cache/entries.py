@@ -4,7 +4,7 @@ import logging
 import math
 import random
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from functools import cache
 from itertools import chain
@@ -15,13 +15,15 @@ from django_kv.cache.codec import Codec
 from django_kv.cache.tags import Tags, tag_names
 from django_kv.exceptions import ReplyError, Unavailable
 from django_kv.transport import Batch, Client, Command, Operation, Read, Scan, Steps, Write
-from django_kv.transport.operations import CacheRead
+from django_kv.transport.operations import Argument, CacheRead
 
 logger = logging.getLogger("django_kv.cache")
 
 INCR: Final = lua.load("cache_incr")
 REPLACE: Final = lua.load("cache_replace")
 OUTAGE_LOG_INTERVAL: Final = 10.0
+PORTION_BYTES: Final = 64 * 1024
+PORTION_OVERHEAD: Final = 128
 # Longer than this is for ever. It keeps expiry times exact in Lua's numbers.
 MAX_SECONDS: Final = 1e12
 
@@ -46,10 +48,9 @@ class Entries:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.tags = Tags(client)
-        codec = Codec(client.config)
-        self.encode = codec.encode
-        self.decode = codec.decode
+        self.codec = Codec(client.config)
         self._jitter = client.config.ttl_jitter
+        self._use_msetex = not self._jitter and client.config.location.kind != "cluster"
         self._outage_logged_at = -math.inf
 
     def on_outage(self, error: Unavailable) -> None:
@@ -78,32 +79,39 @@ class Entries:
             if condition == "NX":
                 return Command("EXISTS", key, key=key, idempotent=True, decode=lambda n: not n)
             return self.delete(key)
-        if self._jitter:
-            ttl = self.jittered(ttl)
-        write = _set(key, self.encode(value), ttl, condition)
+        ttl = self.jittered(ttl)
+        write = _set(key, self.codec.encode(value), ttl, condition)
         return self._tagged(write, key, tag_names(tags), ttl) if tags else write
 
     def set_many(
-        self, items: Mapping[str, Any], ttl: int | None, tags: Iterable[str] = ()
+        self, items: dict[str, Any], ttl: int | None, tags: Iterable[str] = ()
     ) -> Operation[Any]:
-        if ttl == 0:
+        if ttl == 0 or not items:
             return self.delete_many(list(items))
-        encode = self.encode
-        writes: list[Command[Any]]
-        if ttl is None or self._jitter:
-            writes = [_set(key, encode(value), self.jittered(ttl)) for key, value in items.items()]
-        else:
-            expiry = b"%d" % ttl
-            writes = [
-                Write("SET", key, encode(value), "PX", expiry) for key, value in items.items()
-            ]
-        if writes and (names := tag_names(tags)):
-            return self.tags.write(writes, list(items), names, ttl)
-        return Batch(writes)
+        data = {key: self.codec.encode(value) for key, value in items.items()}
+        if names := tag_names(tags):
+            return self.tags.write(self._sets(data, ttl), list(data), names, ttl)
+        return self._set_together(data, ttl) if self._use_msetex else Batch(self._sets(data, ttl))
+
+    def _sets(self, data: dict[str, bytes], ttl: int | None) -> list[Command[Any]]:
+        return [_set(key, value, self.jittered(ttl)) for key, value in data.items()]
+
+    def _set_together(self, data: dict[str, bytes], ttl: int | None) -> Steps[Any]:
+        """MSETEX is in kvserver, Redis 8.4 and Valkey 9.1. Any other server is asked only once."""
+        writes: list[Command[int]] = [
+            Command("MSETEX", len(pairs) // 2, *pairs, *_expiry(ttl)) for pairs in _portions(data)
+        ]
+        try:
+            return (yield writes[0] if len(writes) == 1 else Batch(writes))
+        except ReplyError as error:
+            if not str(error).startswith(("ERR unknown command", "NOPERM")):
+                raise
+        self._use_msetex = False
+        return (yield Batch(self._sets(data, ttl)))
 
     def jittered(self, ttl: int | None) -> int | None:
         """Jitter only shortens, so that nothing is served for longer than was asked."""
-        return ttl and ttl - int(ttl * self._jitter * random.random())
+        return ttl - int(ttl * self._jitter * random.random()) if ttl and self._jitter else ttl
 
     def swap(
         self, key: str, old: bytes | None, new: bytes, ttl: int | None, tags: list[str]
@@ -111,8 +119,7 @@ class Entries:
         """Store `new` if the entry is still `old`. The result is true if it was."""
         if old is None:
             return self._tagged(_set(key, new, ttl, "NX"), key, tags, ttl)
-        expiry = () if ttl is None else ("PX", ttl)
-        return self._tagged(REPLACE([key], [old, new, *expiry]), key, tags, ttl)
+        return self._tagged(REPLACE([key], [old, new, *_expiry(ttl)]), key, tags, ttl)
 
     def delete(self, key: str) -> Operation[int]:
         return self.tags.delete([key]) if self.tags.in_use else Write("DEL", key)
@@ -134,7 +141,7 @@ class Entries:
     def ttl(self, key: str) -> Command[float | None]:
         return Command("PTTL", key, key=key, idempotent=True, decode=_seconds_left)
 
-    def incr(self, key: str, delta: int, create: bool, ttl: int | None) -> Command[int | None]:
+    def incr(self, key: str, delta: object, create: object, ttl: int | None) -> Command[int | None]:
         if not isinstance(delta, int):
             raise TypeError(f"incr() and decr() take an integer, not {delta!r}.")
         lifetime = ("" if ttl is None else ttl,) if create else ()
@@ -178,7 +185,7 @@ class Entries:
 
     def _unlink(self, keys: Sequence[Any]) -> Steps[int]:
         groups = self.client.by_slot(keys)
-        return sum((yield Batch(Write("UNLINK", *group) for group in groups)))
+        return sum((yield Batch([Write("UNLINK", *group) for group in groups])))
 
     def _tagged(
         self, write: Command[Any], key: str, tags: list[str], ttl: int | None
@@ -203,8 +210,26 @@ def incr_error(key: object, error: ReplyError) -> Exception:
 
 def _set(key: str, data: bytes, ttl: int | None, condition: str = "") -> Command[Any]:
     if condition:
-        return Write("SET", key, data, condition, *(() if ttl is None else ("PX", ttl)))
+        return Write("SET", key, data, condition, *_expiry(ttl))
     return Write("SET", key, data) if ttl is None else Write("SET", key, data, "PX", ttl)
+
+
+def _portions(data: dict[str, bytes]) -> list[list[Argument]]:
+    """Keys and values, in lots too small to hold the server up or to pass its limits."""
+    portions: list[list[Argument]] = [[]]
+    size = 0
+    for key, value in data.items():
+        if size > PORTION_BYTES:
+            portions.append([])
+            size = 0
+        portions[-1].append(key)
+        portions[-1].append(value)
+        size += len(key) + len(value) + PORTION_OVERHEAD
+    return portions
+
+
+def _expiry(ttl: int | None) -> tuple[Argument, ...]:
+    return () if ttl is None else ("PX", ttl)
 
 
 def _seconds_left(reply: int) -> float | None:

@@ -115,7 +115,7 @@ class Fill:
         else:
             data, left = (yield get), None
         self.seen = data
-        value = self.entries.decode(key, data)
+        value = self.entries.codec.decode(key, data)
         return value, value is not ABSENT and (left is None or left * 1000 > self.stale)
 
     def _compute(self) -> Steps[Any]:
@@ -127,11 +127,11 @@ class Fill:
 
     def _store(self, value: Any) -> Steps[Any]:
         try:
-            data = self.entries.encode(value)
+            data = self.entries.codec.encode(value)
         except SynchronousOnlyOperation:
             if not self.asynchronous:
                 raise
-            data = yield Call(partial(sync_to_async(self.entries.encode), value))
+            data = yield Call(partial(sync_to_async(self.entries.codec.encode), value))
         ttl = self.entries.jittered(self.ttl)
         swap = partial(self.entries.swap, self.key, new=data, ttl=ttl and ttl + self.stale)
         if (yield from swap(self.seen, tags=self.tags)):

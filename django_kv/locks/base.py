@@ -2,35 +2,24 @@
 
 import asyncio
 import math
-import threading
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from time import monotonic
 from types import EllipsisType, TracebackType
-from typing import Generic, Self, TypeVar
+from typing import Generic, Self
 from weakref import WeakValueDictionary
 
 from asgiref.sync import sync_to_async
 
-from django_kv.exceptions import KVError, OutcomeUnknown, Unavailable
-from django_kv.locks.errors import LockLost, LockNotHeld, LockTimeout
-from django_kv.locks.lease import Lease
-from django_kv.locks.watchdog import watchdog
+from django_kv.locks.errors import LockTimeout
+from django_kv.locks.holds import Holds, L
 from django_kv.transport import Client, Steps, get_client
-
-L = TypeVar("L", bound=Lease)
 
 MAX_TTL = 10 * 365 * 86400
 # A waiter takes a connection, and a loop can have thousands. The rest queue in the process.
 WAITERS_PER_LOOP = 8
 
 _queues: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
-
-
-def current_owner() -> object:
-    """The running task, or else the thread."""
-    loop = asyncio._get_running_loop()
-    return (loop and asyncio.current_task(loop)) or threading.current_thread()
 
 
 def checked_ttl(seconds: float) -> float:
@@ -65,12 +54,10 @@ class BaseLock(ABC, Generic[L]):
         self.name = name
         self.ttl = checked_ttl(ttl)
         self.wait = checked_wait(wait)
-        self.renew = renew
-        self.replicate = replicate
+        self.renew = bool(renew)
+        self.replicate = bool(replicate)
         self.using = using
-        self._holds: list[L] = []
-        self._blocks: list[object] = []
-        """The owner of each `with` block that is open."""
+        self._holds: Holds[L] = Holds(name)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
@@ -78,7 +65,7 @@ class BaseLock(ABC, Generic[L]):
     @property
     def lost(self) -> bool:
         """Whether the current hold has ended without a release. This asks no server."""
-        return self._hold().lost
+        return self._holds.current().lost
 
     def acquire(self, *, wait: float | EllipsisType | None = ...) -> bool:
         """Return whether the lock was taken within `wait` seconds (default: the lock's own)."""
@@ -106,47 +93,47 @@ class BaseLock(ABC, Generic[L]):
 
     def release(self) -> None:
         """Give the lock up. Raises LockLost if it did not last until now."""
-        lease = self._hold()
-        lease.client.run(self._release(lease))
+        lease = self._holds.current()
+        lease.client.run(self._holds.release(lease))
 
     async def arelease(self) -> None:
-        lease = self._hold()
-        await lease.client.arun(self._release(lease))
+        lease = self._holds.current()
+        await lease.client.arun(self._holds.release(lease))
 
     def extend(self, ttl: float | None = None) -> None:
         """Make the lease last at least `ttl` seconds from now, or raise LockLost."""
-        lease = self._hold()
+        lease = self._holds.current()
         lease.client.run(self._extend(lease, ttl))
 
     async def aextend(self, ttl: float | None = None) -> None:
-        lease = self._hold()
+        lease = self._holds.current()
         await lease.client.arun(self._extend(lease, ttl))
 
     def __enter__(self) -> Self:
         if not self.acquire():
             raise self.timeout_error()
-        self._blocks.append(current_owner())
+        self._holds.open_block()
         return self
 
     async def __aenter__(self) -> Self:
         if not await self.aacquire():
             raise self.timeout_error()
-        self._blocks.append(current_owner())
+        self._holds.open_block()
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
-        if lease := self._close_block():
-            lease.client.run(self._leave(lease, error))
+        if lease := self._holds.close_block():
+            lease.client.run(self._holds.release(lease, error))
 
     async def __aexit__(
         self, kind: object, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        if lease := self._close_block():
+        if lease := self._holds.close_block():
             try:
                 if isinstance(error, asyncio.CancelledError):
                     await _sync_work_ended(self.ttl)
             finally:
-                await lease.client.arun(self._leave(lease, error))
+                await lease.client.arun(self._holds.release(lease, error))
 
     def timeout_error(self) -> LockTimeout:
         return LockTimeout(f"The lock {self.name!r} was still taken after {self.wait:g} s.")
@@ -154,80 +141,12 @@ class BaseLock(ABC, Generic[L]):
     @abstractmethod
     def _new_lease(self, client: Client) -> L: ...
 
-    def _hold(self) -> L:
-        holds = self._holds.copy()
-        if not holds:
-            raise LockNotHeld(f"The lock {self.name!r} is not held.")
-        if len(holds) > 1:
-            owner = current_owner()
-            for lease in reversed(holds):
-                if lease.owner is owner:
-                    return lease
-        return holds[0]
-
-    def _close_block(self) -> L | None:
-        """Return the block's hold. If the block gave that up, any that is left is another's."""
-        owner = current_owner()
-        if blocks := self._blocks.copy():
-            # A generator can be closed by another thread or task than the one that ran it.
-            owner = owner if owner in blocks else blocks[0]
-            self._blocks.remove(owner)
-        for lease in self._holds[::-1]:
-            if lease.owner is owner:
-                return lease
-        return None
-
     def _patience(self, wait: float | EllipsisType | None) -> float:
         return self.wait if isinstance(wait, EllipsisType) else checked_wait(wait)
 
     def _acquire(self, client: Client, wait: float) -> Steps[bool]:
-        lease = self._new_lease(client)
-        try:
-            if not (yield from lease.take(wait)):
-                return False
-        except BaseException as error:
-            refused = isinstance(error, KVError) and not isinstance(error, OutcomeUnknown)
-            if lease.answered or not refused:
-                watchdog().abandon(lease)
-            raise
-        lease.owner = current_owner()
-        self._holds.append(lease)
-        if self.renew:
-            watchdog().watch(lease)
-        return True
-
-    def _release(self, lease: L) -> Steps[None]:
-        lost = lease.lost
-        if self._let_go(lease):
-            try:
-                lost = not (yield lease.release()) or lost
-            except BaseException as error:
-                watchdog().abandon(lease)
-                if not (lost and isinstance(error, Unavailable)):
-                    raise
-        if lost:
-            raise self._lost_error()
-
-    def _let_go(self, lease: L) -> bool:
-        """Undo one acquire in this process. Return whether that was the outermost."""
-        self._holds.remove(lease)
-        lease.depth -= 1
-        if lease.depth == 0:
-            watchdog().forget(lease)
-        return lease.depth == 0
-
-    def _leave(self, lease: L, pending: BaseException | None) -> Steps[None]:
-        try:
-            yield from self._release(lease)
-        except KVError as error:
-            if pending is None:
-                raise
-            # Replacing the block's own exception could swallow a cancellation.
-            pending.add_note(f"Then, releasing the lock {self.name!r} failed: {error!r}")
+        return self._holds.acquire(self._new_lease(client), wait, self.renew)
 
     def _extend(self, lease: L, ttl: float | None) -> Steps[None]:
         if not (yield from lease.extend(self.ttl if ttl is None else checked_ttl(ttl))):
-            raise self._lost_error()
-
-    def _lost_error(self) -> LockLost:
-        return LockLost(f"The lock {self.name!r} was lost: another may have held it meanwhile.")
+            raise self._holds.lost_error()

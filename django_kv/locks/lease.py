@@ -5,15 +5,17 @@ import os
 import zlib
 from abc import ABC, abstractmethod
 from time import monotonic
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Final
+
+from mypy_extensions import mypyc_attr
 
 from django_kv.exceptions import OutcomeUnknown, Unavailable
 from django_kv.transport import Batch, Client, Command, Steps
 
 # Stored format: a name's keys carry one of this many hash tags, and each tag has a fence counter.
-TAGS = 256
+TAGS: Final = 256
 # Redis reads a timeout that rounds to 0 ms as "for ever".
-SHORTEST_BLOCK = 0.002
+SHORTEST_BLOCK: Final = 0.002
 
 
 def hash_tag(name: str) -> str:
@@ -24,6 +26,7 @@ def milliseconds(seconds: float) -> int:
     return math.ceil(seconds * 1000)
 
 
+@mypyc_attr(weakrefs=True)
 class Lease(ABC):
     """`deadline` is on this process's clock, and never later than the lease's end on the server."""
 

@@ -4,7 +4,7 @@ import re
 import time
 from typing import NamedTuple
 
-from django_kv.locks.lock import LockLease
+from django_kv.locks.lease_kinds import LockLease
 from django_kv.scanning import scan_own
 from django_kv.transport import Batch, Client, Command, Steps, get_client
 

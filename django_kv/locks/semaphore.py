@@ -1,28 +1,8 @@
 """A lock with a fixed number of holders at a time."""
 
-from django_kv import lua
 from django_kv.locks.base import BaseLock
-from django_kv.locks.lease import Lease, milliseconds
-from django_kv.transport import Client, Command
-
-_ACQUIRE = lua.load("allow_oom", "semaphore", "semaphore_acquire")
-_EXTEND = lua.load("allow_oom", "semaphore", "semaphore_extend")
-_RELEASE = lua.load("allow_oom", "semaphore", "wake", "semaphore_release")
-
-
-class Permit(Lease):
-    kind = "semaphore"
-    limit: int
-
-    def attempt(self) -> Command[int]:
-        arguments = self.token, milliseconds(self.ttl), self.limit
-        return _ACQUIRE([self.key, self.wake_key], arguments)
-
-    def prolong(self, seconds: float) -> Command[int]:
-        return _EXTEND([self.key], [self.token, milliseconds(seconds)], idempotent=True)
-
-    def release(self) -> Command[int]:
-        return _RELEASE([self.key, self.wake_key], [self.token, self.limit])
+from django_kv.locks.lease_kinds import Permit
+from django_kv.transport import Client
 
 
 class Semaphore(BaseLock[Permit]):

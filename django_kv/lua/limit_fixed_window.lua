@@ -1,20 +1,20 @@
 -- A window opens at its first hit. The key holds "<end in ms> <used>" for each rate.
-local stored = string.gmatch(redis.call('GET', key) or '', '(%d+) (%d+)')
+local stored = string.gmatch(call('GET', key) or '', '(%d+) (%d+)')
 local state, life = '', 0
 
-for i = 3, #ARGV, 2 do
-  local limit, period = tonumber(ARGV[i]), tonumber(ARGV[i + 1])
+for i = 3, #args, 2 do
+  local limit, period = args[i] + 0, args[i + 1] + 0
   local ends, used = stored()
-  ends, used = tonumber(ends) or 0, tonumber(used)
+  ends, used = (ends or 0) + 0, (used or 0) + 0
   if ends <= now then
     ends, used = now + period, 0
   end
   report(limit, limit - used, used + cost > limit and ends - now or 0, ends - now)
   life = math.max(life, ends - now)
-  state = state .. string.format('%d %d ', ends, used + cost)
+  state = state .. format('%d %d ', ends, used + cost)
 end
 
-if charges() then
-  redis.call('SET', key, state, 'PXAT', string.format('%d', now + life))
+local charged = hit and longest_wait == 0
+if charged then
+  call('SET', key, state, 'PXAT', now + life)
 end
-return decision()

@@ -1,12 +1,12 @@
 -- Usage is this window's count, plus the last window's in the proportion that it still overlaps
 -- the period. The key holds "<end in ms> <last count> <this count>" for each rate.
-local stored = string.gmatch(redis.call('GET', key) or '', '(%d+) (%d+) (%d+)')
+local stored = string.gmatch(call('GET', key) or '', '(%d+) (%d+) (%d+)')
 local state, life = '', 0
 
-for i = 3, #ARGV, 2 do
-  local limit, period = tonumber(ARGV[i]), tonumber(ARGV[i + 1])
+for i = 3, #args, 2 do
+  local limit, period = args[i] + 0, args[i + 1] + 0
   local ends, last, current = stored()
-  ends, last, current = tonumber(ends) or 0, tonumber(last), tonumber(current)
+  ends, last, current = (ends or 0) + 0, (last or 0) + 0, (current or 0) + 0
   if ends + period <= now then
     ends, last, current = now + period, 0, 0
   elseif ends <= now then
@@ -22,10 +22,10 @@ for i = 3, #ARGV, 2 do
   end
   report(limit, left, wait, (current > 0 or hit and wait == 0) and rest + period or rest)
   life = math.max(life, rest + period)
-  state = state .. string.format('%d %d %d ', ends, last, current + cost)
+  state = state .. format('%d %d %d ', ends, last, current + cost)
 end
 
-if charges() then
-  redis.call('SET', key, state, 'PXAT', string.format('%d', now + life))
+local charged = hit and longest_wait == 0
+if charged then
+  call('SET', key, state, 'PXAT', now + life)
 end
-return decision()

@@ -1,10 +1,9 @@
 -- One list logs the admitted hits for all the rates, oldest first. An entry is
 -- "<time in microseconds> <total cost before it> <total cost after it>", so the usage of a window
 -- is one subtraction, however many hits it holds.
-local now_us = time[1] * 1000000 + time[2]
 
 local function entry(index)
-  local text = redis.call('LINDEX', key, index)
+  local text = call('LINDEX', key, index)
   if text then
     local at, before, after = string.match(text, '(%d+) (%d+) (%d+)')
     return {at = at + 0, before = before + 0, after = after + 0}
@@ -32,9 +31,9 @@ local newest = entry('-1')
 local oldest = newest and entry('0')
 local total, expired = newest and newest.after or 0, 0
 
-for i = 3, #ARGV, 2 do
-  local limit, period = tonumber(ARGV[i]), ARGV[i + 1] * 1000
-  local start, is_longest = now_us - period, i + 1 == #ARGV
+for i = 3, #args, 2 do
+  local limit, period = args[i] + 0, args[i + 1] * 1000
+  local start, is_longest = now_us - period, i + 1 == #args
   local first, _ = oldest, nil
   if oldest and oldest.at <= start then
     if is_longest then
@@ -58,17 +57,17 @@ for i = 3, #ARGV, 2 do
   report(limit, left, math.ceil(wait / 1000), math.ceil(reset / 1000))
 end
 
-if charges() then
+local charged = hit and longest_wait == 0
+if charged then
   -- Times must not fall even if the clock steps back, or the log would lose its order.
   local at = math.max(now_us, newest and newest.at or 0)
-  redis.call('RPUSH', key, string.format('%d %d %d', at, total, total + cost))
+  call('RPUSH', key, format('%d %d %d', at, total, total + cost))
   -- Rounded up to the second, the expiry of a busy key seldom needs writing.
   local second = math.floor(at / 1000000)
   if not newest or newest.at < second * 1000000 then
-    redis.call('PEXPIREAT', key, string.format('%d', (second + 1) * 1000 + ARGV[#ARGV]))
+    call('PEXPIREAT', key, (second + 1) * 1000 + args[#args])
   end
   if expired > 0 then
-    redis.call('LTRIM', key, expired, '-1')
+    call('LTRIM', key, expired, '-1')
   end
 end
-return decision()

@@ -1,10 +1,10 @@
 -- A bucket holds `limit` tokens and refills evenly over the period.
 -- The key holds "<time in ms> <tokens>" for each rate.
-local stored = string.gmatch(redis.call('GET', key) or '', '(%d+) (%S+)')
+local stored = string.gmatch(call('GET', key) or '', '(%d+) (%S+)')
 local state, life = '', 0
 
-for i = 3, #ARGV, 2 do
-  local limit, period = tonumber(ARGV[i]), tonumber(ARGV[i + 1])
+for i = 3, #args, 2 do
+  local limit, period = args[i] + 0, args[i + 1] + 0
   local since, tokens = stored()
   tokens = since and math.min(tokens + math.max(now - since, 0) * limit / period, limit) or limit
   local interval = period / math.max(limit, 1)
@@ -12,10 +12,10 @@ for i = 3, #ARGV, 2 do
   local refilled = math.ceil((limit - tokens + (hit and wait == 0 and cost or 0)) * interval)
   report(limit, math.floor(tokens), wait, refilled)
   life = math.max(life, refilled)
-  state = state .. string.format('%d %.17g ', now, tokens - cost)
+  state = state .. format('%d %.17g ', now, tokens - cost)
 end
 
-if charges() then
-  redis.call('SET', key, state, 'PXAT', string.format('%d', now + life))
+local charged = hit and longest_wait == 0
+if charged then
+  call('SET', key, state, 'PXAT', now + life)
 end
-return decision()

@@ -11,8 +11,9 @@ from rest_framework.request import Request
 from rest_framework.settings import api_settings
 from rest_framework.throttling import BaseThrottle
 
+from django_kv.ratelimit.decision import Decision
 from django_kv.ratelimit.keys import KeyFunction
-from django_kv.ratelimit.limiter import Algorithm, Decision
+from django_kv.ratelimit.limiter import Algorithm
 from django_kv.ratelimit.views import Undecided, ratelimit
 
 if TYPE_CHECKING:

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 from django.http import HttpRequest
 
 from django_kv.ratelimit.addresses import client_network, meta_name
-from django_kv.ratelimit.limiter import Key, digest
+from django_kv.ratelimit.limiter import Key
+from django_kv.ratelimit.meter import digest
 
 KeyFunction: TypeAlias = Callable[[Any], Key | None]
 

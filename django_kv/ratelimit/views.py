@@ -24,15 +24,10 @@ from django_kv.decorating import (
 )
 from django_kv.exceptions import ReplyError, Unavailable
 from django_kv.project import setting
+from django_kv.ratelimit.decision import Decision
 from django_kv.ratelimit.keys import KeyFunction, key_function, reads_user
-from django_kv.ratelimit.limiter import (
-    Algorithm,
-    Decision,
-    Key,
-    RateLimiter,
-    checked_algorithm,
-    checked_cost,
-)
+from django_kv.ratelimit.limiter import Algorithm, Key, RateLimiter, checked_algorithm
+from django_kv.ratelimit.meter import checked_cost
 from django_kv.ratelimit.rates import parse_rates
 from django_kv.transport import Steps, get_client
 
@@ -156,7 +151,7 @@ class ratelimit:
             return None
         limiter, key, cost = charge
         try:
-            decision = yield from limiter.hit_steps(get_client(self.using), key, cost)
+            decision = yield from limiter.meter.hit(get_client(self.using), key, cost)
         except (Unavailable, ReplyError) as error:
             if isinstance(error, ReplyError) and error.code not in ("OOM", "MISCONF"):
                 raise

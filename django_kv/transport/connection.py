@@ -3,22 +3,15 @@
 import select
 import socket
 import ssl
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 import hiredis
-from django.core.exceptions import ImproperlyConfigured
-from hiredis import ProtocolError
 
-from django_kv.conf import Config
-from django_kv.exceptions import AuthenticationFailed, ReplyError, Unavailable
-from django_kv.location import Address, format_address
-from django_kv.transport.refusals import classify
-from kvserver.busy_poll import BusyPoll
-
-pack_command: Final[Callable[[Any], bytes]] = hiredis.pack_command
+from django_kv.location import Address
+from django_kv.transport.failures import classify
+from django_kv.transport.packing import pack_command
+from kvserver.busy_poll import BusyPoll, Events
 
 INCOMPLETE: Final = object()
 READ_SIZE: Final = 64 * 1024
@@ -33,18 +26,22 @@ class Connection:
         self.socket = sock
         self.address = address
         self.is_unix = isinstance(address, str)
-        self.reader: Any = hiredis.Reader(replyError=classify, notEnoughData=INCOMPLETE)
+        reader = hiredis.Reader(replyError=classify, notEnoughData=INCOMPLETE)
+        self.next_reply: Callable[[], Any] = reader.gets
+        self._feed: Callable[..., None] = reader.feed
+        self._send: Callable[[bytes | memoryview], int] = sock.send
+        self._recv_into: Callable[[bytearray], int] = sock.recv_into
         self.generation = 0
         self._buffer = bytearray(READ_SIZE)
         poller = select.poll()
         poller.register(sock, select.POLLIN)
-        self.poll = poller.poll
-        self._spin = BusyPoll(self.poll).spin if busy_poll else lambda: False
+        self.poll: Callable[[float], Events] = poller.poll
+        self._spin: Callable[[], object] | None = BusyPoll(self.poll).spin if busy_poll else None
 
     def write(self, data: bytes | memoryview) -> int:
         """Send what the socket takes now, and return how much that was."""
         try:
-            return self.socket.send(data)
+            return self._send(data)
         except WOULD_BLOCK:
             return 0
 
@@ -52,12 +49,12 @@ class Connection:
         """Feed the parser what has arrived, and return how much that was."""
         try:
             # More than a TLS record, so no decrypted bytes stay where `poll` cannot see them.
-            size = self.socket.recv_into(self._buffer)
+            size = self._recv_into(self._buffer)
         except WOULD_BLOCK:
             return 0
         if not size:
             raise ConnectionResetError("the server closed the connection")
-        self.reader.feed(self._buffer, 0, size)
+        self._feed(self._buffer, 0, size)
         return size
 
     def is_broken(self) -> bool:
@@ -83,16 +80,16 @@ class Connection:
     def receive(self, timeout: float) -> Any:
         """Wait for a reply that has not been fed to the parser in full."""
         while True:
-            if not (self._spin() or self.poll(timeout * 1000)):
+            arrived = self._spin is not None and self._spin()
+            if not (arrived or self.poll(timeout * 1000)):
                 raise TimeoutError(f"no reply in {timeout:g} s")
             self.fill()
-            if (reply := self.reader.gets()) is not INCOMPLETE:
+            if (reply := self.next_reply()) is not INCOMPLETE:
                 return reply
 
     def receive_many(self, count: int, timeout: float) -> list[Any]:
-        parse = self.reader.gets
         return [
-            self.receive(timeout) if (reply := parse()) is INCOMPLETE else reply
+            self.receive(timeout) if (reply := self.next_reply()) is INCOMPLETE else reply
             for _ in range(count)
         ]
 
@@ -103,99 +100,5 @@ class Connection:
     def close(self) -> None:
         self.socket.close()
 
-    __del__ = close
-
-
-class Unresponsive(Unavailable):
-    """Connecting failed slowly, so more attempts would hold up more callers."""
-
-
-def connect(address: Address, config: Config, *, sentinel: bool = False) -> Connection:
-    """Open a connection that is logged in and ready for commands."""
-    with _connecting_to(address):
-        connection = Connection(_open_socket(address, config), address, config.busy_poll)
-        try:
-            _greet(connection, config, sentinel)
-        except BaseException:
-            connection.close()
-            raise
-    return connection
-
-
-def inquire(connection: Connection, config: Config, *args: str) -> Any:
-    """Run a command that is part of connecting, and so fails as `connect` does."""
-    with _connecting_to(connection.address):
-        [reply] = connection.ask([args], config.connect_timeout)
-        if isinstance(reply, ReplyError):
-            raise reply
-    return reply
-
-
-@contextmanager
-def _connecting_to(address: Address) -> Iterator[None]:
-    where = format_address(address)
-    try:
-        yield
-    except AuthenticationFailed as error:
-        raise AuthenticationFailed(f"{where} refused the login: {error}") from None
-    except (OSError, ProtocolError, ReplyError) as error:
-        kind = Unresponsive if isinstance(error, TimeoutError) else Unavailable
-        raise kind(f"Cannot connect to {where}: {error}") from None
-
-
-def _open_socket(address: Address, config: Config) -> socket.socket:
-    if isinstance(address, str):
-        sock = socket.socket(socket.AF_UNIX)
-        try:
-            sock.settimeout(config.connect_timeout)
-            sock.connect(address)
-        except BaseException:
-            sock.close()
-            raise
-        return sock
-    context = _tls_context(config) if config.location.tls else None
-    sock = socket.create_connection(address, config.connect_timeout)
-    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    return context.wrap_socket(sock, server_hostname=address[0]) if context else sock
-
-
-def _tls_context(config: Config) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=config.tls_ca_file)
-        if config.tls_cert_file:
-            context.load_cert_chain(config.tls_cert_file, config.tls_key_file)
-    except OSError as error:
-        raise ImproperlyConfigured(
-            f"Cannot load TLS_CA_FILE, TLS_CERT_FILE or TLS_KEY_FILE: {error}"
-        ) from None
-    if not config.tls_verify:
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    return context
-
-
-def _greet(connection: Connection, config: Config, sentinel: bool) -> None:
-    username = config.sentinel_username if sentinel else config.username
-    password = config.sentinel_password if sentinel else config.password
-    login = ("AUTH", username or "default", password or "") if username or password else ()
-    commands: list[tuple[Any, ...]] = [("HELLO", 3, *login)]
-    if config.location.db and not sentinel:
-        commands.append(("SELECT", config.location.db))
-    timeout = config.connect_timeout if sentinel else config.socket_timeout
-    *replies, pong = connection.ask([*commands, ("PING",)], timeout)
-    for reply in replies:
-        if isinstance(reply, ReplyError):
-            if reply.code in ("NOAUTH", "WRONGPASS"):
-                raise AuthenticationFailed(reply)
-            if str(reply).startswith("ERR unknown command"):
-                # This error would quote HELLO's arguments, the password among them.
-                raise ReplyError("the server does not speak RESP3, which came with Redis 6")
-            raise reply
-
-    deadline = time.monotonic() + config.loading_timeout
-    while isinstance(pong, ReplyError) and pong.code == "LOADING":
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"still loading its data after {config.loading_timeout:g} s")
-        time.sleep(0.02)
-        [pong] = connection.ask([("PING",)], config.socket_timeout)
+    def __del__(self) -> None:
+        self.close()

@@ -6,7 +6,6 @@ error is raised inside the generator, and so is a cancellation: `finally` may yi
 
 import hashlib
 from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from django_kv.location import Address
@@ -84,7 +83,8 @@ class Script:
         idempotent: bool = False,
         node: Address | None = None,
     ) -> Command[T]:
-        command: Command[T] = Write("EVALSHA", self.sha, len(keys), *keys, *args)
+        command: Command[T] = Command()
+        command.args = ("EVALSHA", self.sha, len(keys), *keys, *args)
         command.key = keys[0] if keys else None
         command.script = self
         command.decode = decode
@@ -100,8 +100,6 @@ class Batch:
     EXEC, and on a Cluster must share a slot. Once all have run, the first error is raised;
     without `raise_errors`, each ReplyError takes its command's place in the list instead.
     """
-
-    __slots__ = ("atomic", "commands", "raise_errors")
 
     def __init__(
         self, commands: Iterable[Command[Any]], *, atomic: bool = False, raise_errors: bool = True
@@ -119,19 +117,18 @@ class Batch:
         return self.commands[0].replica and all(command.replica for command in self.commands)
 
 
-@dataclass(frozen=True)
 class Sleep:
-    seconds: float
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
 
 
-@dataclass(frozen=True)
 class Call:
     """Call `function()`. The asyncio driver awaits the result if it is awaitable."""
 
-    function: Callable[[], Any]
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self.function = function
 
 
-@dataclass(frozen=True)
 class Primaries:
     """Its result lists a `node` for each primary: `[None]`, unless the server is a Cluster."""
 
@@ -144,7 +141,7 @@ Operation: TypeAlias = Command[T] | Steps[T] | Batch | Primaries
 def on_every_primary(*args: Argument, idempotent: bool = False) -> Steps[dict[Address | None, Any]]:
     """Run a command on each primary, and return the replies by node."""
     nodes = yield Primaries()
-    replies = yield Batch(Command(*args, node=node, idempotent=idempotent) for node in nodes)
+    replies = yield Batch([Command(*args, node=node, idempotent=idempotent) for node in nodes])
     return dict(zip(nodes, replies, strict=True))
 
 

@@ -12,17 +12,14 @@ from hiredis import ProtocolError
 from django_kv.exceptions import OutcomeUnknown, Unavailable
 from django_kv.location import format_address
 from django_kv.transport.background import in_thread
-from django_kv.transport.connection import Connection, Unresponsive
+from django_kv.transport.connection import Connection
+from django_kv.transport.failures import Disconnected, Unresponsive
 
 MAX_IDLE: Final = 64
 MAX_TIMEOUT: Final = 2_000_000.0  # poll() counts milliseconds in 32 bits.
-PROBE_PATIENCE: Final = 0.01
+PROBE_PATIENCE = 0.01
 # How long a hung server is tried after the last call that wanted it.
 PROBE_LINGER: Final = 60.0
-
-
-class Disconnected(OutcomeUnknown):
-    """The connection broke, as opposed to timing out, so trying again costs little."""
 
 
 class Pool:

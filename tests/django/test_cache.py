@@ -62,6 +62,25 @@ def test_many_keys_at_once(cache):
     assert cache.has_key(7) is False
 
 
+@pytest.mark.parametrize("timeout", [1000, None])
+def test_set_many_of_any_size_gives_each_key_the_timeout(cache, timeout):
+    data = {number: bytes(number * 37 % 900) for number in range(1000)} | {"large": bytes(200_000)}
+    cache.set(0, "old", 5)
+    assert cache.set_many(data, timeout) == []
+    assert cache.get_many(data) == data
+    for key in 0, 999, "large":
+        assert cache.ttl(key) == (timeout and pytest.approx(timeout, abs=100))
+
+
+def test_set_many_works_for_a_user_who_may_only_set(start_server, use_cache):
+    server = start_server("--user", "default", "on", "nopass", "~*", "+@all", "-msetex")
+    use_cache(server.url)
+    cache = caches["default"]
+    assert cache.set_many({"a": 1, "b": 2}) == cache.set_many({"c": 3}) == []
+    assert cache.get_many("abc") == {"a": 1, "b": 2, "c": 3}
+    assert server.connect().info("errorstats")["errorstat_NOPERM"] == "count=1"
+
+
 @pytest.mark.parametrize("timeout", [0, -1, timedelta(0)])
 def test_a_timeout_of_zero_or_less_deletes(cache, timeout):
     cache.set_many(dict.fromkeys("abcd", 1))

@@ -32,18 +32,21 @@ class Clocked:
 
     def __init__(self, rate, algorithm):
         self.limiter = RateLimiter(rate, algorithm=algorithm)
-        script = Script(self.SHIM + self.limiter._script.source)
-        start = int(time.time() + 3600) * 1000
+        meter = self.limiter.meter
+        meter.script = Script(self.SHIM + meter.script.source)
+        self.rates = meter.rates
+        self.start = int(time.time() + 3600) * 1000
         self.now = 0
-        self.limiter._script = lambda keys, args, **options: script(
-            keys, [*args, start + self.now], **options
-        )
 
     def hit(self, cost=1):
-        return self.limiter.hit("k", cost)
+        return self._at_the_time().hit("k", cost)
 
     def peek(self, cost=1):
-        return self.limiter.peek("k", cost)
+        return self._at_the_time().peek("k", cost)
+
+    def _at_the_time(self):
+        self.limiter.meter.rates = (*self.rates, b"%d" % (self.start + self.now))
+        return self.limiter
 
 
 @pytest.mark.parametrize(

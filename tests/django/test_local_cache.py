@@ -15,7 +15,8 @@ from django.core.cache import caches
 
 from django_kv.exceptions import Unavailable
 from django_kv.transport import local
-from django_kv.transport.local import MISS, LocalCache
+from django_kv.transport.background import kernel_poll
+from django_kv.transport.local import MISS
 from support.backends import Backend
 from support.servers import wait_until
 
@@ -99,8 +100,11 @@ def test_no_process_reads_a_replaced_value(cache):
 
 
 def test_without_the_poll_they_do(cache, monkeypatch):
-    poll = LocalCache._has_news
-    monkeypatch.setattr(LocalCache, "_has_news", lambda self: self._settled < 0 and poll(self))
+    def blind_once_settled(sock):
+        poll = kernel_poll(sock)
+        return lambda timeout: cache.client.local._settled < 0 and poll(timeout)
+
+    monkeypatch.setattr(local, "kernel_poll", blind_once_settled)
     monkeypatch.setattr(local, "MAX_AGE", 60)
     assert count_stale_reads(cache, 2) == 2
 

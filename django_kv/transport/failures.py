@@ -1,8 +1,16 @@
-"""Tells the errors that mean "not here, or not now" from those about the command itself."""
+"""The kinds of failure that decide whether, and how soon, to try again."""
 
 import re
 
-from django_kv.exceptions import ReplyError
+from django_kv.exceptions import OutcomeUnknown, ReplyError, Unavailable
+
+
+class Unresponsive(Unavailable):
+    """Connecting failed slowly, so more attempts would hold up more callers."""
+
+
+class Disconnected(OutcomeUnknown):
+    """The connection broke, as opposed to timing out, so trying again costs little."""
 
 
 class Refusal(ReplyError):

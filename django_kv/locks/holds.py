@@ -1,0 +1,105 @@
+"""The holds that one Lock or Semaphore object has, and whose each is."""
+
+from asyncio import AbstractEventLoop, _get_running_loop, current_task
+from threading import current_thread
+from typing import Generic, TypeVar
+
+from django_kv.exceptions import KVError, OutcomeUnknown, Unavailable
+from django_kv.locks.errors import LockLost, LockNotHeld
+from django_kv.locks.lease import Lease
+from django_kv.locks.watchdog import watchdog
+from django_kv.transport import Steps
+
+L = TypeVar("L", bound=Lease)
+
+
+def current_owner() -> object:
+    """The running task, or else the thread."""
+    loop: AbstractEventLoop | None = _get_running_loop()
+    return (loop and current_task(loop)) or current_thread()
+
+
+class Holds(Generic[L]):
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._leases: list[L] = []
+        self._blocks: list[object] = []
+        """The owner of each `with` block that is open."""
+
+    def current(self) -> L:
+        leases = self._leases.copy()
+        if not leases:
+            raise LockNotHeld(f"The lock {self._name!r} is not held.")
+        if len(leases) > 1:
+            owner = current_owner()
+            for lease in reversed(leases):
+                if lease.owner is owner:
+                    return lease
+        return leases[0]
+
+    def open_block(self) -> None:
+        self._blocks.append(current_owner())
+
+    def close_block(self) -> L | None:
+        """Return the block's hold. If the block gave that up, any that is left is another's."""
+        owner = current_owner()
+        if blocks := self._blocks.copy():
+            # A generator can be closed by another thread or task than the one that ran it.
+            owner = owner if owner in blocks else blocks[0]
+            self._blocks.remove(owner)
+        for lease in reversed(self._leases.copy()):
+            if lease.owner is owner:
+                return lease
+        return None
+
+    def acquire(self, lease: L, wait: float, renew: bool) -> Steps[bool]:
+        try:
+            if not (yield from lease.take(wait)):
+                return False
+        except BaseException as error:
+            refused = isinstance(error, KVError) and not isinstance(error, OutcomeUnknown)
+            if lease.answered or not refused:
+                watchdog().abandon(lease)
+            raise
+        lease.owner = current_owner()
+        self._leases.append(lease)
+        if renew:
+            watchdog().watch(lease)
+        return True
+
+    def reenter(self, lease: L) -> None:
+        if lease.lost:
+            raise self.lost_error()
+        lease.depth += 1
+        self._leases.append(lease)
+
+    def release(self, lease: L, pending: BaseException | None = None) -> Steps[None]:
+        """`pending` is the exception with which a `with` block is ending."""
+        lost = lease.lost
+        failure: KVError | None = None
+        if self.let_go(lease):
+            try:
+                lost = not (yield lease.release()) or lost
+            except BaseException as error:
+                watchdog().abandon(lease)
+                if not isinstance(error, KVError):
+                    raise
+                failure = error
+        if lost and (failure is None or isinstance(failure, Unavailable)):
+            failure = self.lost_error()
+        if failure is not None:
+            if pending is None:
+                raise failure
+            # Replacing the block's own exception could swallow a cancellation.
+            pending.add_note(f"Then, releasing the lock {self._name!r} failed: {failure!r}")
+
+    def let_go(self, lease: L) -> bool:
+        """Undo one acquire in this process. Return whether that was the outermost."""
+        self._leases.remove(lease)
+        lease.depth -= 1
+        if lease.depth == 0:
+            watchdog().forget(lease)
+        return lease.depth == 0
+
+    def lost_error(self) -> LockLost:
+        return LockLost(f"The lock {self._name!r} was lost: another may have held it meanwhile.")

@@ -1,0 +1,96 @@
+"""The commands behind each kind of lease."""
+
+import os
+import socket
+import time
+from functools import cache
+from typing import Final
+
+from django_kv import lua
+from django_kv.exceptions import ReplyError
+from django_kv.locks.errors import LockLost
+from django_kv.locks.lease import Lease, hash_tag, milliseconds
+from django_kv.transport import Command, Steps
+
+_ACQUIRE: Final = lua.load("allow_oom", "lock", "lock_acquire")
+_ADOPT: Final = lua.load("allow_oom", "lock", "lock_adopt")
+_EXTEND: Final = lua.load("allow_oom", "lock", "lock_extend")
+_FENCE: Final = lua.load("allow_oom", "lock", "lock_fence")
+_RELEASE: Final = lua.load("allow_oom", "lock", "wake", "lock_release")
+_ACQUIRE_PERMIT: Final = lua.load("allow_oom", "semaphore", "semaphore_acquire")
+_EXTEND_PERMIT: Final = lua.load("allow_oom", "semaphore", "semaphore_extend")
+_RELEASE_PERMIT: Final = lua.load("allow_oom", "semaphore", "wake", "semaphore_release")
+
+_hostname: Final = cache(socket.gethostname)
+
+
+def _holder() -> str:
+    return f"{_hostname()}:{os.getpid()}"
+
+
+class LockLease(Lease):
+    kind = "lock"
+    fence = 0
+
+    def take(self, wait: float) -> Steps[bool]:
+        sent = time.monotonic()
+        value = f"{self.token} {time.time_ns() // 1_000_000} {_holder()}"
+        ttl = milliseconds(self.ttl)
+        try:
+            taken, replicated = yield from self.write(
+                Command("SET", self.key, value, "NX", "PX", ttl, key=self.key)
+            )
+        except ReplyError as error:
+            # With memory full, only a script may still write.
+            if error.code != "OOM":
+                raise
+        else:
+            self.answered = True
+            if taken and (yield from self.begin(sent, replicated)):
+                return True
+            if not wait:
+                return False
+        return (yield from super().take(wait))
+
+    def attempt(self) -> Command[int]:
+        return _ACQUIRE([self.key], [self.token, milliseconds(self.ttl), _holder()])
+
+    def prolong(self, seconds: float) -> Command[int]:
+        return _EXTEND([self.key], [self.token, milliseconds(seconds)], idempotent=True)
+
+    def release(self) -> Command[int]:
+        return _RELEASE([self.key, self.wake_key], [self.token])
+
+    def next_fence(self) -> Command[int]:
+        counter = self.client.keys.own("fence", hash_tag(self.name))
+        return _FENCE([self.key, counter], [self.token], idempotent=True)
+
+
+class AdoptedLease(LockLease):
+    """A hold that goes on from another process's, instead of competing for the lock."""
+
+    handed_token: str
+
+    def take(self, wait: float) -> Steps[bool]:
+        sent = time.monotonic()
+        arguments = self.handed_token, milliseconds(self.ttl), self.token, _holder()
+        taken, replicated = yield from self.write(_ADOPT([self.key], arguments))
+        self.answered = True
+        if taken and (yield from self.begin(sent, replicated)):
+            return True
+        raise LockLost(f"The token no longer holds the lock {self.name!r}.")
+
+
+class Permit(Lease):
+    kind = "semaphore"
+    limit: int
+
+    def attempt(self) -> Command[int]:
+        arguments = self.token, milliseconds(self.ttl), self.limit
+        return _ACQUIRE_PERMIT([self.key, self.wake_key], arguments)
+
+    def prolong(self, seconds: float) -> Command[int]:
+        return _EXTEND_PERMIT([self.key], [self.token, milliseconds(seconds)], idempotent=True)
+
+    def release(self) -> Command[int]:
+        return _RELEASE_PERMIT([self.key, self.wake_key], [self.token, self.limit])

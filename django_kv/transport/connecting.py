@@ -1,0 +1,108 @@
+"""Opens a connection: the socket, TLS, and logging in."""
+
+import socket
+import ssl
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+from hiredis import ProtocolError
+
+from django_kv.conf import Config
+from django_kv.exceptions import AuthenticationFailed, ReplyError, Unavailable
+from django_kv.location import Address, format_address
+from django_kv.transport.connection import Connection
+from django_kv.transport.failures import Unresponsive
+
+
+def connect(address: Address, config: Config, *, sentinel: bool = False) -> Connection:
+    """Open a connection that is logged in and ready for commands."""
+    with _connecting_to(address):
+        connection = Connection(_open_socket(address, config), address, config.busy_poll)
+        try:
+            _greet(connection, config, sentinel)
+        except BaseException:
+            connection.close()
+            raise
+    return connection
+
+
+def inquire(connection: Connection, config: Config, *args: str) -> Any:
+    """Run a command that is part of connecting, and so fails as `connect` does."""
+    with _connecting_to(connection.address):
+        [reply] = connection.ask([args], config.connect_timeout)
+        if isinstance(reply, ReplyError):
+            raise reply
+    return reply
+
+
+@contextmanager
+def _connecting_to(address: Address) -> Iterator[None]:
+    where = format_address(address)
+    try:
+        yield
+    except AuthenticationFailed as error:
+        raise AuthenticationFailed(f"{where} refused the login: {error}") from None
+    except (OSError, ProtocolError, ReplyError) as error:
+        kind = Unresponsive if isinstance(error, TimeoutError) else Unavailable
+        raise kind(f"Cannot connect to {where}: {error}") from None
+
+
+def _open_socket(address: Address, config: Config) -> socket.socket:
+    if isinstance(address, str):
+        sock = socket.socket(socket.AF_UNIX)
+        try:
+            sock.settimeout(config.connect_timeout)
+            sock.connect(address)
+        except BaseException:
+            sock.close()
+            raise
+        return sock
+    context = _tls_context(config) if config.location.tls else None
+    sock = socket.create_connection(address, config.connect_timeout)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return context.wrap_socket(sock, server_hostname=address[0]) if context else sock
+
+
+def _tls_context(config: Config) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=config.tls_ca_file)
+        if config.tls_cert_file:
+            context.load_cert_chain(config.tls_cert_file, config.tls_key_file)
+    except OSError as error:
+        raise ImproperlyConfigured(
+            f"Cannot load TLS_CA_FILE, TLS_CERT_FILE or TLS_KEY_FILE: {error}"
+        ) from None
+    if not config.tls_verify:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context
+
+
+def _greet(connection: Connection, config: Config, sentinel: bool) -> None:
+    username = config.sentinel_username if sentinel else config.username
+    password = config.sentinel_password if sentinel else config.password
+    login = ("AUTH", username or "default", password or "") if username or password else ()
+    commands: list[tuple[Any, ...]] = [("HELLO", 3, *login)]
+    if config.location.db and not sentinel:
+        commands.append(("SELECT", config.location.db))
+    timeout = config.connect_timeout if sentinel else config.socket_timeout
+    *replies, pong = connection.ask([*commands, ("PING",)], timeout)
+    for reply in replies:
+        if isinstance(reply, ReplyError):
+            if reply.code in ("NOAUTH", "WRONGPASS"):
+                raise AuthenticationFailed(reply)
+            if str(reply).startswith("ERR unknown command"):
+                # This error would quote HELLO's arguments, the password among them.
+                raise ReplyError("the server does not speak RESP3, which came with Redis 6")
+            raise reply
+
+    deadline = time.monotonic() + config.loading_timeout
+    while isinstance(pong, ReplyError) and pong.code == "LOADING":
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still loading its data after {config.loading_timeout:g} s")
+        time.sleep(0.02)
+        [pong] = connection.ask([("PING",)], config.socket_timeout)
