@@ -7,12 +7,15 @@ from librt.random import randrange
 from kvserver.resp.arguments import Arguments
 from kvserver.resp.errors import SYNTAX, CommandError
 from kvserver.resp.numbers import INT64_MAX, to_float, to_int_between
+from kvserver.resp.writer import MAX_REPLY_BYTES
+from kvserver.values.members import total_length
 
 MOST_REPEATED_PICKS: Final = 10_000_000
 PICKS_DIFFERENCE: Final = f"A count below -{MOST_REPEATED_PICKS:,} is refused as out of range."
 NO_LIMIT: Final = 1 << 61
 
 _BAD_KEY_COUNT: Final = "ERR numkeys should be greater than 0"
+_FRAMING_BYTES: Final = 16  # the most that RESP adds to a string
 
 
 def index_range(start: int, end: int, size: int) -> tuple[int, int]:
@@ -79,6 +82,23 @@ def parse_picks(args: list[bytes], option: bytes) -> tuple[int, bool]:
     if count < -MOST_REPEATED_PICKS or (paired and count > INT64_MAX // 2):
         raise CommandError("ERR value is out of range")
     return count, paired
+
+
+def check_repeats(count: int, columns: list[list[bytes]], extra_bytes: int = 0) -> None:
+    """Refuse a negative count whose reply would be too large, going by the average element.
+
+    Each pick takes a string from every column, and `extra_bytes` more.
+    """
+    picks, size = -count, len(columns[0])
+    if picks <= size:
+        return  # No larger than the value itself, which would take longer to measure than to pick.
+    reply_bytes = picks * extra_bytes
+    for column in columns:
+        reply_bytes += picks * total_length(column) // size + picks * _FRAMING_BYTES
+    if reply_bytes > MAX_REPLY_BYTES:
+        raise CommandError(
+            f"ERR value is out of range: the reply would exceed {MAX_REPLY_BYTES >> 30} GB"
+        )
 
 
 def random_slots(size: int, count: int) -> list[int]:

@@ -1,6 +1,6 @@
 from typing import Final
 
-from kvserver.commands.elements import PICKS_DIFFERENCE, parse_picks, random_slots
+from kvserver.commands.elements import PICKS_DIFFERENCE, check_repeats, parse_picks, random_slots
 from kvserver.commands.fields import ensure_hash, expire_named, read_whole_hash
 from kvserver.commands.scanning import ScanOptions, to_cursor
 from kvserver.engine.client import Client
@@ -219,6 +219,7 @@ def hrandfield(client: Client, args: list[bytes]) -> Reply:
     if len(args) == 2:
         return fields.random_name()
     names, values = fields.columns()
+    check_repeats(count, [names, values] if with_values else [names])
     picked: list[Reply] = []
     for slot in random_slots(len(names), count):
         picked.append(names[slot])

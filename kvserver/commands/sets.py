@@ -3,6 +3,7 @@ from typing import Final
 from kvserver.commands.elements import (
     NO_LIMIT,
     PICKS_DIFFERENCE,
+    check_repeats,
     parse_picks,
     random_slots,
     to_cardinality_limit,
@@ -130,6 +131,7 @@ def srandmember(client: Client, args: list[bytes]) -> Reply:
     index = members.index
     if len(args) == 2:
         return index.keys[index.random_slot()]
+    check_repeats(count, [index.keys])
     return [index.keys[slot] for slot in random_slots(members.length(), count)]
 
 

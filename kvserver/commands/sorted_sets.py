@@ -5,7 +5,7 @@ from typing import Final
 
 from librt.random import randrange
 
-from kvserver.commands.elements import PICKS_DIFFERENCE, parse_picks, random_slots
+from kvserver.commands.elements import PICKS_DIFFERENCE, check_repeats, parse_picks, random_slots
 from kvserver.commands.scanning import ScanOptions, to_cursor
 from kvserver.engine.client import Client
 from kvserver.engine.command import Family
@@ -19,6 +19,8 @@ from kvserver.values.ranking import Run
 from kvserver.values.sorted_sets import SortedSet, sorted_set_of
 
 command: Final = Family("sorted-set", acl="sortedset")
+
+_SCORE_BYTES: Final = 32  # the most that one takes in a reply
 
 ZADD: Final = Event("zadd", SORTED_SET)
 ZINCR: Final = Event("zincr", SORTED_SET)
@@ -216,6 +218,7 @@ def zrandmember(client: Client, args: list[bytes]) -> Reply:
     entries = members.unordered()
     if len(args) == 2:
         return entries.members[randrange(entries.size())]
+    check_repeats(count, [entries.members], _SCORE_BYTES if with_scores else 0)
     picked: list[Reply] = []
     for slot in random_slots(entries.size(), count):
         picked.append(entries.members[slot])

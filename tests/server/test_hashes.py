@@ -181,3 +181,10 @@ def test_field_deadlines_come_back_from_the_aof_unchanged(start_server):
     before = kv.pipeline(reads)
     server.kill()
     assert server.start().connect().pipeline(reads) == before
+
+
+def test_picks_too_large_for_a_reply_are_refused(kv):
+    kv("HSET", "h", "name", b"x" * 2**20)
+    refusal = kv("HRANDFIELD", "h", -3000, "WITHVALUES")
+    assert refusal == "ERR value is out of range: the reply would exceed 2 GB"
+    assert kv("HRANDFIELD", "h", -3000) == [b"name"] * 3000

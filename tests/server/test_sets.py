@@ -98,3 +98,9 @@ def test_the_label_follows_the_number_of_arguments(kv):
         for key in ["new", "old"]:
             kv("SADD", key, *members)
             assert kv("OBJECT", "ENCODING", key) == b"hashtable"
+
+
+def test_picks_too_large_for_a_reply_are_refused(kv):
+    kv("SADD", "s", b"x" * 2**20, "short")
+    assert kv("SRANDMEMBER", "s", -5000) == "ERR value is out of range: the reply would exceed 2 GB"
+    assert len(kv("SRANDMEMBER", "s", -3)) == 3

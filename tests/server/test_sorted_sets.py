@@ -134,3 +134,10 @@ def test_encodings(both, size):
 
 def test_a_long_score_that_is_nearly_hexadecimal_is_refused_at_once(both):
     both("ZADD", "z", b"0x" + b"a" * 500_000 + b"z", "member")
+
+
+@pytest.mark.parametrize(("length", "options"), [(1000, []), (190, ["WITHSCORES"])])
+def test_picks_too_large_for_a_reply_are_refused(kv, length, options):
+    kv("ZADD", "z", 1 / 3, b"x" * length)
+    refusal = kv("ZRANDMEMBER", "z", -10_000_000, *options)
+    assert refusal == "ERR value is out of range: the reply would exceed 2 GB"
