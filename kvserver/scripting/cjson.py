@@ -37,20 +37,25 @@ _DECODERS = {
 }
 # How cjson.encode spells these once `encode_invalid_numbers` is on. Strings match to be skipped.
 _LOWER_CASE_CONSTANT = re.compile(r'"(?:[^"\\]|\\.)*+"?|\b(nan|inf)\b', re.DOTALL)
+# Everything up to the first escape that is half of a surrogate pair, which Python lets through.
+_BEFORE_LONE_SURROGATE = re.compile(
+    rb"(?:[^\\]++|\\ud[89ab]..\\ud[c-f]|\\(?!ud[89a-f]).)*+(?=\\u)", re.DOTALL | re.IGNORECASE
+)
 
 
 def decode(heap: Heap, values: Values) -> Values:
     data = Parameters("decode", values).string(1)
     _, max_depth, allows_invalid_numbers = values
     heap.require(len(data) + _BYTES_PER_VALUE * (data.count(b",") + data.count(b"[")))
-    text = to_text(data)
-    if "nan" in text or "inf" in text:
-        text = _LOWER_CASE_CONSTANT.sub(_spell_constant, text)
+    if b"\\u" in data and (before := _BEFORE_LONE_SURROGATE.match(data)):
+        raise ScriptError(
+            f"Expected value but found invalid unicode escape code at character {before.end() + 1}"
+        )
     try:
-        return [_to_lua(heap, _DECODERS[allows_invalid_numbers].decode(text), max_depth)]
+        return [_to_lua(heap, _parse(_DECODERS[allows_invalid_numbers], to_text(data)), max_depth)]
     except json.JSONDecodeError as error:
         expected = _EXPECTED.get(error.msg, "value")
-        index = error.pos
+        text, index = error.doc, error.pos
         if error.msg.startswith("Illegal trailing comma"):  # Python 3.13 points at the comma
             index = len(text) - len(text[index + 1 :].lstrip())
         found = _TOKENS.get(text[index : index + 1], "invalid token")
@@ -58,10 +63,17 @@ def decode(heap: Heap, values: Values) -> Values:
         raise ScriptError(
             f"Expected {expected} but found {found} at character {position}"
         ) from None
-    except UnicodeEncodeError:
-        raise ScriptError("Expected value but found invalid unicode escape code") from None
     except RecursionError:
         raise ScriptError("Found too many nested data structures") from None
+
+
+def _parse(decoder: json.JSONDecoder, text: str) -> object:
+    try:
+        return decoder.decode(text)
+    except json.JSONDecodeError as error:
+        if not text.startswith(("nan", "inf", "-inf"), error.pos):
+            raise
+    return decoder.decode(_LOWER_CASE_CONSTANT.sub(_spell_constant, text))
 
 
 def _spell_constant(match: re.Match[str]) -> str:

@@ -103,9 +103,7 @@ def _unpack(heap: Heap, data: bytes, limit: int, start: int) -> Values:
         max_map_len=longest,
         max_ext_len=0,
         list_hook=lambda items: heap.table([_to_lua(item) for item in items]),
-        object_pairs_hook=lambda pairs: heap.table(
-            {_to_key(key): _to_lua(value) for key, value in pairs}
-        ),
+        object_pairs_hook=lambda pairs: _to_table(heap, pairs),
     )
     unpacker.feed(memoryview(data)[start:])
     results: Values = []
@@ -128,6 +126,13 @@ def _to_lua(value: object) -> object:
     if isinstance(value, _EXTENSIONS):
         raise ValueError("extension")
     return float(value) if type(value) is int else value
+
+
+def _to_table(heap: Heap, pairs: list[tuple[object, object]]) -> object:
+    table: Any = heap.table([])
+    for key, value in pairs:  # not through a dict, in which true and 1 are the same key
+        table[_to_key(key)] = _to_lua(value)
+    return table
 
 
 def _to_key(key: object) -> object:

@@ -7,7 +7,7 @@ import sys
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from kvserver.scripting.arguments import Parameters, ScriptError, Values
+from kvserver.scripting.arguments import Parameters, ScriptError, Values, as_number
 from kvserver.scripting.heap import Heap
 
 _OPTION = re.compile(r"([iIc!])(\d*)|(.)", re.DOTALL)
@@ -95,7 +95,8 @@ def _pack_field(field: _Field, parameters: Parameters, position: int) -> bytes:
             return struct.pack(field.float_format, number)
         except OverflowError:
             return struct.pack(field.float_format, math.copysign(math.inf, number))
-    wrapped = parameters.integer(position) & (1 << 8 * min(field.size, 8)) - 1
+    # On ARM, lupa hands 2^63 over as 2^63 - 1, which no Lua number can be.
+    wrapped = int(float(parameters.integer(position))) & (1 << 8 * min(field.size, 8)) - 1
     return wrapped.to_bytes(field.size, field.order)
 
 
@@ -109,9 +110,9 @@ def unpack(values: Values) -> Values:
         offset += field.padding(offset)
         length = field.size
         if field.code == "c" and not length:
-            if not results or not isinstance(results[-1], float):
+            claimed = as_number(results.pop()) if results else None
+            if claimed is None:
                 raise ScriptError("format 'c0' needs a previous size")
-            claimed = results.pop()
             length = int(claimed) if 0 <= claimed <= len(data) else len(data) + 1
         if offset + length > len(data):
             raise parameters.error(2, "data string too short")
@@ -130,7 +131,8 @@ def _unpack_field(field: _Field, data: bytes) -> object:
         return data if field.code == "c" else data[:-1]
     if field.code in "fd":
         return struct.unpack(field.float_format, data)[0]
-    return float(int.from_bytes(data, field.order, signed=field.code.islower()))
+    low_bytes = data[:8] if field.order == "little" else data[-8:]
+    return float(int.from_bytes(low_bytes, field.order, signed=field.code.islower()))
 
 
 def size(values: Values) -> Values:

@@ -1,11 +1,13 @@
 -- LuaBitOp's interface: operations on signed 32-bit integers.
 local host, sandbox = ...
-local floor, select = math.floor, select
+local abs, floor, frexp, select = math.abs, math.floor, math.frexp, select
 
 local ROUNDER = 2 ^ 52 + 2 ^ 51 -- adding it leaves no room for a fraction
 
+-- The low bits of the sum's mantissa. Past 2^51 they are no longer the number's own, but they are
+-- what Redis gives, so a hash function that overflows has the same result on both.
 local function unsigned(value, position, name)
-  value = (sandbox.number(value, position, name) + ROUNDER - ROUNDER) % 2 ^ 32
+  value = abs((frexp(sandbox.number(value, position, name) + ROUNDER))) * 2 ^ 53 % 2 ^ 32
   return value == value and value or 0
 end
 
@@ -68,7 +70,7 @@ end
 function bit.tohex(value, digits)
   digits = digits and signed(unsigned(digits, 2, 'tohex')) or 8
   local text = string.format(digits < 0 and '%08X' or '%08x', unsigned(value, 1, 'tohex'))
-  return string.sub(text, 9 - math.min(math.abs(digits), 8))
+  return string.sub(text, 9 - math.min(abs(digits), 8))
 end
 
 return bit
