@@ -137,8 +137,12 @@ def _unpack(stream: Stream, origin: int, listpack: bytes) -> None:
     elements = _Elements(unpack_listpack(listpack))
     count = elements.number() + elements.number()
     names = elements.take(elements.number())
-    if elements.number() != 0 or count * total_length(names) > _MAX_EXPANSION * len(listpack):
+    if elements.number() != 0:
         raise RdbError(_DAMAGED)
+    if count * total_length(names) > _MAX_EXPANSION * len(listpack):
+        raise RdbError(
+            f"the field names in a stream's node repeat to over {_MAX_EXPANSION} times its size"
+        )
     for _ in range(count):
         start = elements.position
         flags = elements.number()

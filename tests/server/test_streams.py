@@ -226,3 +226,16 @@ def test_memory_comes_back(kv):
     kv("XDEL", "s", *range(100, 200))
     kv("XTRIM", "s", "MAXLEN", 0)
     assert kv("MEMORY", "USAGE", "s") == empty
+
+
+def test_a_node_that_would_swell_is_refused_by_name(start_server):
+    source = start_server(
+        "--stream-node-max-entries", 0, "--stream-node-max-bytes", 0, kind="redis"
+    )
+    redis = source.connect()
+    redis.pipeline(["XADD", "s", number, "n" * 10_000, 1] for number in range(1, 1001))
+    redis("SAVE")
+    source.kill()
+    server = start_server(directory=source.directory, wait=False)
+    assert server.process.wait(60) != 0
+    assert "field names in a stream's node repeat to over 256 times its size" in server.log
