@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Final
 
-from librt.strings import BytesWriter
 from librt.time import time
 
 from kvserver.config.log import log
 from kvserver.engine.effects import EVERYWHERE
 from kvserver.resp.errors import CommandError
+from kvserver.resp.output import Output
 from kvserver.resp.parser import RequestParser
 from kvserver.resp.replies import Reply
 from kvserver.resp.writer import ReplyTooLarge, write_reply
@@ -78,7 +78,7 @@ class Client:
         self.replication_offset = 0
 
         self.parser = RequestParser()
-        self.output = BytesWriter()
+        self.output = Output()
         self.pushed = 0
         """Bytes of pushes since it last had no output waiting."""
         self.withheld = 0
@@ -140,9 +140,9 @@ class Client:
         if self.running:
             self.deferred_pushes.append(message)
         else:
-            before = len(self.output)
+            before = self.output.size
             self._write(message)
-            self.pushed += len(self.output) - before
+            self.pushed += self.output.size - before
 
     def send_bytes(self, data: bytes) -> None:
         self.output.write(data)
@@ -174,10 +174,10 @@ class Client:
     # A connection overrides the rest.
 
     def schedule_flush(self) -> None:
-        self.output.truncate(0)
+        self.output.take()
 
     def flush_first(self) -> None:
-        """Its output holds an invalidation, which must leave before any other client's reply."""
+        """It has an invalidation or a replica's stream, which must leave before any reply."""
 
     def cork(self, on: bool) -> None:
         """While on, the kernel gathers its output into full packets."""

@@ -17,7 +17,7 @@ def client_memory(client: Client) -> int:
 def describe_client(client: Client) -> str:
     now = client.engine.keyspace.now
     transaction = client.transaction
-    unflushed = len(client.output)
+    unflushed = client.output.size
     backlog = max(client.output_size() - unflushed, 0)
     fields = {
         "id": client.id,

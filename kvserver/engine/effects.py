@@ -2,8 +2,7 @@
 
 from typing import Final
 
-from librt.strings import BytesWriter
-
+from kvserver.resp.output import Output
 from kvserver.resp.writer import write_command
 
 TO_AOF: Final = 1
@@ -24,15 +23,15 @@ class Sink:
         self.taken = 0
         self.selected = ANY_DATABASE
         """Set it back to ANY_DATABASE where a new file or a new reader starts."""
-        self._buffer = BytesWriter()
+        self._buffer = Output()
 
     @property
     def offset(self) -> int:
-        return self.taken + len(self._buffer)
+        return self.taken + self._buffer.size
 
     @property
     def has_data(self) -> bool:
-        return len(self._buffer) > 0
+        return self._buffer.size > 0
 
     def write(self, db: int, args: list[bytes]) -> None:
         if db != self.selected and db != ANY_DATABASE:
@@ -41,10 +40,11 @@ class Sink:
         write_command(self._buffer, args)
 
     def take(self) -> bytes:
-        data = self._buffer.getvalue()
-        self._buffer = BytesWriter()
-        self.taken += len(data)
-        return data
+        return b"".join(self.take_parts())
+
+    def take_parts(self) -> list[bytes]:
+        self.taken += self._buffer.size
+        return self._buffer.take()
 
 
 class _Effect:

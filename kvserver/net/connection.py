@@ -10,7 +10,6 @@ from collections import deque
 from typing import TYPE_CHECKING, Final
 
 import gevent
-from librt.strings import BytesWriter
 
 from kvserver.config.log import VERBOSE, log
 from kvserver.engine.client import MONITORING, REPLICA, SUBSCRIBED, UNAUTHENTICATED, Client
@@ -73,7 +72,7 @@ class Connection(Client):
         for _ in range(_REQUESTS_PER_TURN):
             if self.suspended or (self._unsent_bytes and self._stall()):
                 return
-            if len(self.output) > _OUTPUT_PER_TURN and parser.unparsed:
+            if self.output.size > _OUTPUT_PER_TURN and parser.unparsed:
                 break
             try:
                 args = parser.next_request()
@@ -159,7 +158,7 @@ class Connection(Client):
         if not self.flush_scheduled:
             self.flush_scheduled = True
             self.connections.unflushed.append(self)
-        elif len(self.output) > _OUTPUT_PER_TURN:
+        elif self.output.size > _OUTPUT_PER_TURN:
             self.enforce_output_limit()
 
     def flush_first(self) -> None:
@@ -170,25 +169,19 @@ class Connection(Client):
             self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, on)
 
     def output_size(self) -> int:
-        return len(self.output) + self._unsent_bytes + self.withheld
+        return self.output.size + self._unsent_bytes + self.withheld
 
     def output_limit(self) -> int:
         return OUTPUT_LIMITS.value[self._output_class()].hard
 
     def flush(self) -> None:
-        output = self.output
-        if len(output) > _READ_SIZE:
+        if self.output.size > _READ_SIZE:
             self.enforce_output_limit()
-            # Start afresh, as a writer never gives its capacity back.
-            self.output = BytesWriter()
-        if self.closed:
-            return
-        data = output.getvalue()
-        output.truncate(0)
-        sent = 0 if self._unsent_bytes or not data else self._transmit(data)
-        if sent < len(data) and not self.closed:
-            self._keep_unsent(memoryview(data)[sent:])
-        elif not self._unsent_bytes:
+        for data in self.output.take():
+            sent = 0 if self._unsent_bytes or self.closed else self._transmit(data)
+            if sent < len(data) and not self.closed:
+                self._keep_unsent(memoryview(data)[sent:])
+        if not (self._unsent_bytes or self.closed):
             self.pushed = 0
             if not self.withheld:
                 self._over_soft_limit_since = 0
@@ -275,6 +268,6 @@ class Connection(Client):
         self.socket.close()
         self._unsent.clear()
         self._unsent_bytes = 0
-        self.output = BytesWriter()
+        self.output.take()
         del self.connections.open[self.fd]
         super().close()

@@ -17,7 +17,7 @@ BUSY_POLL: Final = Flag(
 )
 
 _LOWEST_PRIORITY: Final = -2
-_SECONDS_AWAY_FROM_LOOP: Final = 0.0005
+_RUN_SECONDS: Final = 0.0005
 
 
 class Connections:
@@ -46,8 +46,10 @@ class Connections:
         self.awaits_room = False
         self._serve()
         # The event loop costs as much as a request does, so a quick run of them goes round it.
-        until = time() + _SECONDS_AWAY_FROM_LOOP
-        while self._may_spin() and time() < until and self._spin_for_requests():
+        started = time()
+        while (
+            self._may_spin() and abs(time() - started) < _RUN_SECONDS and self._spin_for_requests()
+        ):
             self._serve()
 
     def end_turn(self) -> None:
@@ -116,7 +118,7 @@ class Connections:
             invalidated, self.invalidated = self.invalidated, []
             # One that also holds replies may be the writer, so it waits for those that do not.
             for connection in invalidated:
-                if len(connection.output) <= connection.pushed:
+                if connection.output.size <= connection.pushed:
                     connection.flush()
             for connection in invalidated:
                 connection.flush()

@@ -91,19 +91,19 @@ class Appender:
         if not self._sink.has_data:
             return
         start = self._sink.taken
-        data = self._sink.take()
+        parts = self._sink.take_parts()
         if TIMESTAMPS.value:
-            data = self._timestamp() + data
+            parts.insert(0, self._timestamp() + parts.pop(0))
         if self.unwritten:
             # With writes refused, this can only be expiry, which no client need wait for.
-            self.unwritten += data
-        elif not self._write(data):
+            self.unwritten += b"".join(parts)
+        elif not self._write(parts):
             self._withdraw_acknowledgements(start)
 
     def retry(self) -> bool:
         """Write all that there is to write. True if that worked."""
         self.flush()
-        return not self.unwritten or self._write(self.unwritten)
+        return not self.unwritten or self._write([self.unwritten])
 
     def tick(self) -> None:
         if not (self._sink.active and self.retry()) or time.monotonic() < self._fsync_due:
@@ -130,19 +130,22 @@ class Appender:
     def _may_fsync(self) -> bool:
         return not (NO_FSYNC_ON_REWRITE.value and self._child_is_writing())
 
-    def _write(self, data: bytes) -> bool:
+    def _write(self, parts: list[bytes]) -> bool:
         descriptor = self._descriptor
         at_once = FSYNC.value == "always" and self._may_fsync()
+        end = self.size
         try:
-            done = os.pwrite(descriptor, data, self.size)
-            while done < len(data):
-                done += os.pwrite(descriptor, memoryview(data)[done:], self.size + done)
+            for data in parts:
+                done = os.pwrite(descriptor, data, end)
+                while done < len(data):
+                    done += os.pwrite(descriptor, memoryview(data)[done:], end + done)
+                end += done
             if at_once:
                 files.sync_data(descriptor)
         except OSError as error:
-            self._note_failure(data, error)
+            self._note_failure(b"".join(parts), error)
             return False
-        self.size += done
+        self.size = end
         self._written = self._sink.taken
         if self.unwritten:
             log.warning("The AOF can be written again")
@@ -223,14 +226,14 @@ def _reason(error: BaseException) -> str:
 
 
 def _withdraw(client: Client, error: CommandError) -> None:
-    output = client.output.getvalue()
+    output = client.output.take_joined()
     if not output:
         return
     is_alone = _is_one_reply(output) and not (client.suspended or client.running)
     if is_alone and client.last_command is not None and client.last_command.flags & READONLY:
-        return  # a read that came across an expired key
+        client.output.write(output)  # a read that came across an expired key
+        return
     client.engine.stats.count_error(error)
-    client.output.truncate(0)
     client.send_bytes(encode_reply(error, client.resp3))
     if not is_alone:
         # There is no telling which replies of a pipeline confirm writes.

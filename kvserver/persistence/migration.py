@@ -4,9 +4,8 @@ import socket
 import time
 from collections.abc import Iterator
 
-from librt.strings import BytesWriter
-
 from kvserver.resp.errors import CommandError
+from kvserver.resp.output import Output
 from kvserver.resp.text import to_text
 from kvserver.resp.writer import write_command
 
@@ -44,10 +43,10 @@ class Target:
     def exchange(self, commands: list[list[bytes]]) -> Iterator[str]:
         """Send commands, and yield each one's error, or "". Raises CommandError."""
         self.used_at = time.monotonic()
-        out = BytesWriter()
+        out = Output()
         for args in commands:
             write_command(out, args)
-        data = memoryview(out.getvalue())
+        data = memoryview(out.take_joined())
         try:
             # In pieces, since the timeout is for a stall and not for the whole.
             for start in range(0, len(data), _SEND_SIZE):

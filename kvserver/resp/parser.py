@@ -40,6 +40,7 @@ class RequestParser:
         self._args: list[bytes] = []
         self._missing_args = 0
         self._bulk_length = -1
+        self._joined = b""
         self.request_end = 0
         """Where in the stream the last whole request ended."""
 
@@ -81,7 +82,10 @@ class RequestParser:
         """The next request, never empty, or None until more is fed. Raises ProtocolError."""
         while self.unparsed >= self._needed:
             if len(self._buffer) - self._position < self._needed:
-                self._refill()
+                if self._bulk_length > _SMALL_CHUNK:
+                    self._join_bulk()
+                else:
+                    self._refill()
             if self._parse():
                 self._needed = 1
                 self.request_end = self.offset
@@ -97,6 +101,23 @@ class RequestParser:
         self._offset += self._position
         self._buffer = data
         self._position = 0
+
+    def _join_bulk(self) -> None:
+        """Make a large value straight from its chunks, and leave only its CRLF to be parsed."""
+        parts: list[bytes] = []
+        missing = self._bulk_length
+        while True:
+            part = self._buffer[self._position : self._position + missing]
+            parts.append(part)
+            self._position += len(part)
+            missing -= len(part)
+            if not missing:
+                break
+            self._start_on(self._chunks.popleft())
+            self._chunk_bytes -= len(self._buffer)
+        self._joined = b"".join(parts)
+        self._bulk_length = 0
+        self._needed = 2
 
     def _refill(self) -> None:
         parts = [self._buffer[self._position :]]
@@ -132,7 +153,8 @@ class RequestParser:
                 return False
             if buffer[end] != _CR:
                 raise ProtocolError("expected CRLF after a bulk string")
-            self._args.append(buffer[self._position : end])
+            self._args.append(self._joined or buffer[self._position : end])
+            self._joined = b""
             self._position = end + 2
             self._bulk_length = -1
             self._missing_args -= 1

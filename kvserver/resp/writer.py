@@ -2,10 +2,9 @@
 
 from typing import Final
 
-from librt.strings import BytesWriter
-
 from kvserver.resp.errors import CommandError
 from kvserver.resp.numbers import format_float
+from kvserver.resp.output import Output
 from kvserver.resp.replies import (
     Aggregate,
     BigNumber,
@@ -41,15 +40,15 @@ class ReplyTooLarge(Exception):
     pass
 
 
-def write_reply(out: BytesWriter, reply: Reply, resp3: bool) -> None:
+def write_reply(out: Output, reply: Reply, resp3: bool) -> None:
     if isinstance(reply, bytes):
         _write_bulk(out, reply)
     elif isinstance(reply, Status):
-        out.write(reply.line)
+        out.tail.write(reply.line)
     elif isinstance(reply, int):
         _write_number(out, _INTEGER, reply)
     elif reply is None:
-        out.write(b"_\r\n" if resp3 else b"$-1\r\n")
+        out.tail.write(b"_\r\n" if resp3 else b"$-1\r\n")
     elif isinstance(reply, list):
         _write_number(out, _ARRAY, len(reply))
         _write_each(out, reply, resp3)
@@ -61,46 +60,46 @@ def write_reply(out: BytesWriter, reply: Reply, resp3: bool) -> None:
         _write_rare(out, reply, resp3)
 
 
-def write_command(out: BytesWriter, args: list[bytes]) -> None:
+def write_command(out: Output, args: list[bytes]) -> None:
     _write_number(out, _ARRAY, len(args))
     for arg in args:
         _write_bulk(out, arg)
 
 
 def encode_reply(reply: Reply, resp3: bool) -> bytes:
-    out = BytesWriter()
+    out = Output()
     write_reply(out, reply, resp3)
-    return out.getvalue()
+    return out.take_joined()
 
 
-def _write_number(out: BytesWriter, marker: int, number: int) -> None:
-    out.append(marker)
-    out.write(_SMALL_NUMBER_LINES[number] if 0 <= number < _SMALL else b"%d\r\n" % number)
+def _write_number(out: Output, marker: int, number: int) -> None:
+    out.tail.append(marker)
+    out.tail.write(_SMALL_NUMBER_LINES[number] if 0 <= number < _SMALL else b"%d\r\n" % number)
 
 
-def _write_bulk(out: BytesWriter, data: bytes) -> None:
+def _write_bulk(out: Output, data: bytes) -> None:
     _write_number(out, _BULK, len(data))
     out.write(data)
-    out.write(_CRLF)
+    out.tail.write(_CRLF)
 
 
-def _write_each(out: BytesWriter, items: list[Reply], resp3: bool) -> None:
+def _write_each(out: Output, items: list[Reply], resp3: bool) -> None:
     for item in items:
-        if len(out) > MAX_REPLY_BYTES:
+        if out.size > MAX_REPLY_BYTES:
             raise ReplyTooLarge
         write_reply(out, item, resp3)
 
 
-def _write_typed_line(out: BytesWriter, marker: bytes, text: bytes, resp3: bool) -> None:
+def _write_typed_line(out: Output, marker: bytes, text: bytes, resp3: bool) -> None:
     if resp3:
-        out.write(marker)
-        out.write(text)
-        out.write(_CRLF)
+        out.tail.write(marker)
+        out.tail.write(text)
+        out.tail.write(_CRLF)
     else:
         _write_bulk(out, text)
 
 
-def _write_aggregate(out: BytesWriter, reply: Aggregate, resp3: bool) -> None:
+def _write_aggregate(out: Output, reply: Aggregate, resp3: bool) -> None:
     items = reply.items
     if isinstance(reply, Several):
         pass
@@ -118,11 +117,11 @@ def _write_aggregate(out: BytesWriter, reply: Aggregate, resp3: bool) -> None:
     _write_each(out, items, resp3)
 
 
-def _write_rare(out: BytesWriter, reply: Reply, resp3: bool) -> None:
+def _write_rare(out: Output, reply: Reply, resp3: bool) -> None:
     if isinstance(reply, Encoded):
         out.write(reply.resp3 if resp3 else reply.resp2)
     elif isinstance(reply, CommandError):
-        out.write(b"-" + Status(reply.message).text + _CRLF)
+        out.tail.write(b"-" + Status(reply.message).text + _CRLF)
     elif isinstance(reply, str):
         _write_bulk(out, to_bytes(reply))
     elif isinstance(reply, dict):
@@ -130,12 +129,12 @@ def _write_rare(out: BytesWriter, reply: Reply, resp3: bool) -> None:
     elif isinstance(reply, Verbatim):
         if resp3:
             _write_number(out, _VERBATIM, len(reply.data) + 4)
-            out.write(reply.kind + b":" + reply.data + _CRLF)
+            out.tail.write(reply.kind + b":" + reply.data + _CRLF)
         else:
             _write_bulk(out, reply.data)
     elif isinstance(reply, Boolean):
         if resp3:
-            out.write(b"#t\r\n" if reply.value else b"#f\r\n")
+            out.tail.write(b"#t\r\n" if reply.value else b"#f\r\n")
         else:
             _write_number(out, _INTEGER, reply.value)
     elif isinstance(reply, BigNumber):

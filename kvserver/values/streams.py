@@ -9,10 +9,10 @@ from bisect import bisect_left, bisect_right
 from typing import Final, cast
 
 from hiredis import Reader
-from librt.strings import BytesWriter
 
 from kvserver.config.settings import Integer, Size
 from kvserver.resp.numbers import INT64_MAX, INT64_MIN, parse_int
+from kvserver.resp.output import Output
 from kvserver.resp.writer import write_command
 from kvserver.values.base import Value, bytes_memory
 from kvserver.values.stream_groups import UNKNOWN, Footprint, Group
@@ -184,10 +184,10 @@ class Stream(Value):
             self._starts.append(id_)
             self._footprint.size += _node_memory(self.nodes[-1])
         text = format_id(id_)
-        out = BytesWriter()
+        out = Output()
         out.write(b"*2\r\n$%d\r\n%b\r\n" % (len(text), text))
         write_command(out, fields)
-        entry = out.getvalue()
+        entry = out.take_joined()
         self.nodes[-1].append(id_, fields, entry)
         self._footprint.size += _ENTRY_MEMORY + bytes_memory(entry)
         self._length += 1

@@ -1,4 +1,5 @@
 import math
+import random
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -32,6 +33,15 @@ def parse(data, step):
 def test_requests_survive_being_cut_anywhere(commands, step):
     data = b"".join(encode(*command) for command in commands)
     assert parse(data, step) == (commands, len(data))
+
+
+@seeded
+@given(st.lists(st.integers(16_380, 70_000), min_size=1, max_size=3), st.integers(900, 40_000))
+def test_so_do_large_values(sizes, step):
+    commands = [[b"SET", random.Random(size).randbytes(size), b"", b"x"] for size in sizes]
+    data = b"".join(encode(*command) for command in commands)
+    for cut in step, len(encode(*commands[0][:2])) - step % 4:
+        assert parse(data, cut) == (commands, len(data))
 
 
 @settings(seeded, max_examples=1000)
