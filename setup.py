@@ -30,13 +30,11 @@ SERVER = {
         stream_claims stream_groups stream_reads streams strings""",
     "net": "connection connections limits",
 }
-# None of these holds a class that users subclass or patch.
+# No generator or coroutine, and no class that users subclass: see docs/client-design.md.
 CLIENT = {
     ".": "keys",
-    "transport": "channel client connection local node operations packing pool",
-    "cache": "codec entries",
-    "locks": "holds lease lease_kinds watchdog",
-    "ratelimit": "meter",
+    "transport": "channel commands connection local packing pool",
+    "cache": "codec",
 }
 
 

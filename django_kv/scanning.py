@@ -4,7 +4,7 @@ A cursor is empty at the start and at the end. A key may come up more than once.
 """
 
 from django_kv.transport import Client, Command, Primaries, Steps
-from django_kv.transport.operations import Argument
+from django_kv.transport.commands import Argument
 
 KEYS_PER_STEP = 1000
 

@@ -8,7 +8,7 @@ from django_kv.admin import names
 from django_kv.admin.formats import duration
 from django_kv.exceptions import ReplyError
 from django_kv.transport import Batch, Client, Command, Read, Script
-from django_kv.transport.operations import Argument
+from django_kv.transport.commands import Argument
 
 WINDOW = 256 * 1024
 """The most that is read of one value, and so the largest that can be edited."""

@@ -21,8 +21,8 @@ from django_kv.exceptions import ReplyError, Unavailable
 from django_kv.keys import escape_glob
 from django_kv.locks import Lock
 from django_kv.transport import Client, Operation, Scan
+from django_kv.transport.commands import Argument, CacheRead
 from django_kv.transport.local import MISS, LocalCache
-from django_kv.transport.operations import Argument, CacheRead
 from django_kv.transport.registry import alias_of, client_for
 
 T = TypeVar("T")

@@ -101,8 +101,8 @@ def _serializer(choice: Any) -> tuple[Callable[[Any], bytes], Callable[[bytes], 
     return lambda value: _as_bytes(dumps(value)), loads
 
 
-def _as_bytes(data: str | bytes) -> bytes:
-    return data.encode() if isinstance(data, str) else data
+def _as_bytes(data: str | bytes | bytearray | memoryview) -> bytes:
+    return data.encode() if isinstance(data, str) else bytes(data)
 
 
 def _compressor(choice: object) -> Callable[[bytes], bytes]:

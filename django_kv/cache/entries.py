@@ -15,22 +15,21 @@ from django_kv.cache.codec import Codec
 from django_kv.cache.tags import Tags, tag_names
 from django_kv.exceptions import ReplyError, Unavailable
 from django_kv.transport import Batch, Client, Command, Operation, Read, Scan, Steps, Write
-from django_kv.transport.operations import Argument, CacheRead
+from django_kv.transport.commands import Argument, CacheRead
 
 logger = logging.getLogger("django_kv.cache")
 
 INCR: Final = lua.load("cache_incr")
 REPLACE: Final = lua.load("cache_replace")
 OUTAGE_LOG_INTERVAL: Final = 10.0
-PORTION_BYTES: Final = 64 * 1024
-PORTION_OVERHEAD: Final = 128
+# One MSETEX must neither hold the server up nor pass its limit on a request.
+MSETEX_KEYS: Final = 500
+MSETEX_BYTES: Final = 1024 * 1024
 # Longer than this is for ever. It keeps expiry times exact in Lua's numbers.
 MAX_SECONDS: Final = 1e12
 
-Timeout = float | timedelta | None
 
-
-def milliseconds(timeout: Timeout) -> int | None:
+def milliseconds(timeout: float | timedelta | None) -> int | None:
     """None is for ever, and 0 is not at all."""
     if timeout is None:
         return None
@@ -79,7 +78,8 @@ class Entries:
             if condition == "NX":
                 return Command("EXISTS", key, key=key, idempotent=True, decode=lambda n: not n)
             return self.delete(key)
-        ttl = self.jittered(ttl)
+        if self._jitter:
+            ttl = self.jittered(ttl)
         write = _set(key, self.codec.encode(value), ttl, condition)
         return self._tagged(write, key, tag_names(tags), ttl) if tags else write
 
@@ -88,7 +88,7 @@ class Entries:
     ) -> Operation[Any]:
         if ttl == 0 or not items:
             return self.delete_many(list(items))
-        data = {key: self.codec.encode(value) for key, value in items.items()}
+        data = dict(zip(items, map(self.codec.encode, items.values()), strict=True))
         if names := tag_names(tags):
             return self.tags.write(self._sets(data, ttl), list(data), names, ttl)
         return self._set_together(data, ttl) if self._use_msetex else Batch(self._sets(data, ttl))
@@ -98,8 +98,11 @@ class Entries:
 
     def _set_together(self, data: dict[str, bytes], ttl: int | None) -> Steps[Any]:
         """MSETEX is in kvserver, Redis 8.4 and Valkey 9.1. Any other server is asked only once."""
+        pairs = [*chain.from_iterable(data.items())]
+        step = 2 * min(MSETEX_KEYS, MSETEX_BYTES // (1 + max(map(len, data.values()))) + 1)
+        lots = [pairs[start : start + step] for start in range(0, len(pairs), step)]
         writes: list[Command[int]] = [
-            Command("MSETEX", len(pairs) // 2, *pairs, *_expiry(ttl)) for pairs in _portions(data)
+            Command("MSETEX", len(lot) // 2, *lot, *_expiry(ttl)) for lot in lots
         ]
         try:
             return (yield writes[0] if len(writes) == 1 else Batch(writes))
@@ -141,7 +144,7 @@ class Entries:
     def ttl(self, key: str) -> Command[float | None]:
         return Command("PTTL", key, key=key, idempotent=True, decode=_seconds_left)
 
-    def incr(self, key: str, delta: object, create: object, ttl: int | None) -> Command[int | None]:
+    def incr(self, key: str, delta: int, create: bool, ttl: int | None) -> Command[int | None]:
         if not isinstance(delta, int):
             raise TypeError(f"incr() and decr() take an integer, not {delta!r}.")
         lifetime = ("" if ttl is None else ttl,) if create else ()
@@ -212,20 +215,6 @@ def _set(key: str, data: bytes, ttl: int | None, condition: str = "") -> Command
     if condition:
         return Write("SET", key, data, condition, *_expiry(ttl))
     return Write("SET", key, data) if ttl is None else Write("SET", key, data, "PX", ttl)
-
-
-def _portions(data: dict[str, bytes]) -> list[list[Argument]]:
-    """Keys and values, in lots too small to hold the server up or to pass its limits."""
-    portions: list[list[Argument]] = [[]]
-    size = 0
-    for key, value in data.items():
-        if size > PORTION_BYTES:
-            portions.append([])
-            size = 0
-        portions[-1].append(key)
-        portions[-1].append(value)
-        size += len(key) + len(value) + PORTION_OVERHEAD
-    return portions
 
 
 def _expiry(ttl: int | None) -> tuple[Argument, ...]:

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Any, Final, Self
 
 from django_kv.transport import Batch, Client, Command, Script
-from django_kv.transport.operations import Argument
+from django_kv.transport.commands import Argument
 
 # Each would leave a shared connection in a state that its next user does not expect.
 _STATEFUL: Final = {

@@ -54,8 +54,8 @@ class BaseLock(ABC, Generic[L]):
         self.name = name
         self.ttl = checked_ttl(ttl)
         self.wait = checked_wait(wait)
-        self.renew = bool(renew)
-        self.replicate = bool(replicate)
+        self.renew = renew
+        self.replicate = replicate
         self.using = using
         self._holds: Holds[L] = Holds(name)
 

@@ -1,6 +1,6 @@
 """The holds that one Lock or Semaphore object has, and whose each is."""
 
-from asyncio import AbstractEventLoop, _get_running_loop, current_task
+from asyncio import _get_running_loop, current_task
 from threading import current_thread
 from typing import Generic, TypeVar
 
@@ -15,7 +15,7 @@ L = TypeVar("L", bound=Lease)
 
 def current_owner() -> object:
     """The running task, or else the thread."""
-    loop: AbstractEventLoop | None = _get_running_loop()
+    loop = _get_running_loop()
     return (loop and current_task(loop)) or current_thread()
 
 

@@ -7,8 +7,6 @@ from abc import ABC, abstractmethod
 from time import monotonic
 from typing import Any, ClassVar, Final
 
-from mypy_extensions import mypyc_attr
-
 from django_kv.exceptions import OutcomeUnknown, Unavailable
 from django_kv.transport import Batch, Client, Command, Steps
 
@@ -26,7 +24,6 @@ def milliseconds(seconds: float) -> int:
     return math.ceil(seconds * 1000)
 
 
-@mypyc_attr(weakrefs=True)
 class Lease(ABC):
     """`deadline` is on this process's clock, and never later than the lease's end on the server."""
 

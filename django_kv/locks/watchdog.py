@@ -7,7 +7,7 @@ import threading
 import weakref
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any, Final
+from typing import Any
 
 from django_kv.locks.lease import Lease
 from django_kv.transport import Client, Operation
@@ -131,7 +131,7 @@ def _renewal_time(lease: Lease) -> float:
 
 
 # By process id, because a forked child has no thread and must not renew its parent's leases.
-_watchdogs: Final[dict[int, Watchdog]] = {}
+_watchdogs: dict[int, Watchdog] = {}
 
 
 def watchdog() -> Watchdog:

@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 
-from django_kv.transport.operations import Script
+from django_kv.transport.commands import Script
 
 
 def load(*names: str) -> Script:

@@ -27,5 +27,5 @@ end
 
 local charged = hit and longest_wait == 0
 if charged then
-  call('SET', key, state, 'PXAT', now + life)
+  call('SET', key, state, 'PXAT', format('%d', now + life))
 end

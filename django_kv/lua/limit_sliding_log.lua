@@ -1,7 +1,6 @@
 -- One list logs the admitted hits for all the rates, oldest first. An entry is
 -- "<time in microseconds> <total cost before it> <total cost after it>", so the usage of a window
 -- is one subtraction, however many hits it holds.
-
 local function entry(index)
   local text = call('LINDEX', key, index)
   if text then
@@ -65,7 +64,7 @@ if charged then
   -- Rounded up to the second, the expiry of a busy key seldom needs writing.
   local second = math.floor(at / 1000000)
   if not newest or newest.at < second * 1000000 then
-    call('PEXPIREAT', key, (second + 1) * 1000 + args[#args])
+    call('PEXPIREAT', key, format('%d', (second + 1) * 1000 + args[#args]))
   end
   if expired > 0 then
     call('LTRIM', key, expired, '-1')

@@ -9,7 +9,7 @@ from django_kv.exceptions import ReplyError
 from django_kv.ratelimit.decision import Decision
 from django_kv.ratelimit.rates import MAX_LIMIT
 from django_kv.transport import Client, Command, Script, Steps
-from django_kv.transport.operations import Argument
+from django_kv.transport.commands import Argument
 
 LONGEST_KEY: Final = 200
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 from urllib.parse import quote, unquote
 
 from django_kv.transport import Client, Command
-from django_kv.transport.operations import Argument
+from django_kv.transport.commands import Argument
 
 REVISION_LENGTH = 16
 

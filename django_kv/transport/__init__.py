@@ -1,18 +1,15 @@
 """How django_kv talks to a server. See docs/client-design.md."""
 
 from django_kv.transport.client import Client
+from django_kv.transport.commands import Command, Read, Script, Write
 from django_kv.transport.operations import (
     Batch,
     Call,
-    Command,
     Operation,
     Primaries,
-    Read,
     Scan,
-    Script,
     Sleep,
     Steps,
-    Write,
     on_every_primary,
 )
 from django_kv.transport.registry import disconnect_all, get_client

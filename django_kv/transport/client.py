@@ -3,26 +3,18 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from django_kv.conf import Config
 from django_kv.exceptions import KVError, OutcomeUnknown, ReplyError, Unavailable
 from django_kv.transport.cluster import ClusterRouter
+from django_kv.transport.commands import Command, Read
 from django_kv.transport.failures import Refusal
 from django_kv.transport.local import MISS, LocalCache
-from django_kv.transport.node import Exchange, Node
-from django_kv.transport.operations import (
-    Batch,
-    Call,
-    Command,
-    Operation,
-    Primaries,
-    Read,
-    Sleep,
-    Steps,
-)
+from django_kv.transport.node import Exchange
+from django_kv.transport.operations import Batch, Call, Operation, Primaries, Sleep
 from django_kv.transport.packing import pack_command
 from django_kv.transport.redis_py import make_client
 from django_kv.transport.replication import ReplicaWait
@@ -31,6 +23,7 @@ from django_kv.transport.sentinel import SentinelRouter
 
 T = TypeVar("T")
 
+ERRORS = frozenset({ReplyError, Refusal})
 ROUTERS: dict[str, Any] = {
     "embedded": EmbeddedRouter,
     "server": PrimaryRouter,
@@ -47,11 +40,9 @@ class Client:
         self.keys = config.keys
         self.may_have_replicas = config.location.kind != "embedded"
         self._router: Router = ROUTERS[config.location.kind](config)
-        self._node_for: Callable[[Command[Any]], Node | None] = self._router.node_for
+        self._node_for = self._router.node_for
         self.local = _local_cache(config, self._router)
-        self.replicated: Callable[..., Steps[tuple[Any, bool]]] = ReplicaWait(
-            self._router, config
-        ).replicated
+        self.replicated = ReplicaWait(self._router, config).replicated
         self._forced_local = self.local if config.local_cache else None
         self._redis_py: Any = None
 
@@ -62,7 +53,7 @@ class Client:
         reply: Any = None
         if node := self._node_for(operation):
             try:
-                reply = node.pool.exchange(pack_command(operation.args), 0, operation.block)
+                reply = node.exchange(pack_command(operation.args), 0, operation.block)
             except Unavailable as error:
                 reply = error
             if not isinstance(reply, KVError):
@@ -79,9 +70,7 @@ class Client:
         reply: Any = None
         if node := self._node_for(operation):
             try:
-                reply = await node.channels.exchange(
-                    pack_command(operation.args), 0, operation.block
-                )
+                reply = await node.aexchange(pack_command(operation.args), 0, operation.block)
             except Unavailable as error:
                 reply = error
             if not isinstance(reply, KVError):
@@ -94,21 +83,21 @@ class Client:
     def read(self, key: str) -> bytes | None:
         """GET from the primary, or from the local cache where that is exactly as good."""
         local = self.local
-        value = local.get(key) if local else MISS
+        value: bytes | None = local.get(key) if local else MISS
         if value is MISS or not (local and local.coherent):
             value = self.run(Read("GET", key))
             if local:
                 local.missed(key, value)
-        return cast("bytes | None", value)
+        return value
 
     async def aread(self, key: str) -> bytes | None:
         local = self.local
-        value = local.get(key) if local else MISS
+        value: bytes | None = local.get(key) if local else MISS
         if value is MISS or not (local and local.coherent):
             value = await self.arun(Read("GET", key))
             if local:
                 local.missed(key, value)
-        return cast("bytes | None", value)
+        return value
 
     def by_slot(self, keys: Sequence[K]) -> list[Sequence[K]]:
         """Split keys into groups that one command may name: one group, unless on a Cluster."""
@@ -134,17 +123,20 @@ class Client:
         return self._redis_py
 
     def _drive(self, steps: Routing[T]) -> T:
-        marked = _marking_the_end(steps)
-        send: Any = marked.send
-        resume = send
+        resume: Any = steps.send
         value: Any = None
-        while not isinstance(step := resume(value), _End):
-            resume = send
+        while True:
+            try:
+                step = resume(value)
+            except StopIteration as stop:
+                result: T = stop.value
+                return result
+            resume = steps.send
             try:
                 if isinstance(step, Command):
                     value = self.run(step)
                 elif isinstance(step, Exchange):
-                    value = step.node.pool.exchange(step.payload, step.replies, step.block)
+                    value = step.node.exchange(step.payload, step.replies, step.block)
                 elif isinstance(step, Call):
                     value = step.function()
                 elif isinstance(step, Sleep):
@@ -155,24 +147,23 @@ class Client:
                 else:
                     value = self.run(step)
             except BaseException as error:
-                resume, value = marked.throw, error
-        result: T = step.result
-        return result
+                resume, value = steps.throw, error
 
     async def _adrive(self, steps: Routing[T]) -> T:
-        marked = _marking_the_end(steps)
-        send: Any = marked.send
-        resume = send
+        resume: Any = steps.send
         value: Any = None
-        while not isinstance(step := resume(value), _End):
-            resume = send
+        while True:
+            try:
+                step = resume(value)
+            except StopIteration as stop:
+                result: T = stop.value
+                return result
+            resume = steps.send
             try:
                 if isinstance(step, Command):
                     value = await self.arun(step)
                 elif isinstance(step, Exchange):
-                    value = await step.node.channels.exchange(
-                        step.payload, step.replies, step.block
-                    )
+                    value = await step.node.aexchange(step.payload, step.replies, step.block)
                 elif isinstance(step, Call):
                     if inspect.isawaitable(value := step.function()):
                         value = await value
@@ -186,9 +177,7 @@ class Client:
             except GeneratorExit:
                 raise
             except BaseException as error:
-                resume, value = marked.throw, error
-        result: T = step.result
-        return result
+                resume, value = steps.throw, error
 
     def _expand(self, operation: Routing[Any] | Batch | Primaries) -> Routing[Any]:
         if isinstance(operation, Batch):
@@ -210,22 +199,12 @@ class Client:
         replies = yield from self._router.deliver(batch)
         if self._forced_local and not batch.replica:
             self._forced_local.wrote()
-        if any(isinstance(reply, ReplyError) for reply in replies):
+        if not ERRORS.isdisjoint(map(type, replies)):
             _raise_errors(batch, replies)
         for index, command in enumerate(batch.commands):
             if command.decode and not isinstance(replies[index], ReplyError):
                 replies[index] = command.decode(replies[index])
         return replies
-
-
-class _End:
-    def __init__(self, result: Any) -> None:
-        self.result = result
-
-
-def _marking_the_end(steps: Routing[Any]) -> Routing[None]:
-    """Compiled code takes a microsecond to catch StopIteration."""
-    yield _End((yield from steps))
 
 
 def _raise_errors(batch: Batch, replies: list[Any]) -> None:

@@ -1,13 +1,13 @@
 """One server, as threads and event loops reach it."""
 
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from django_kv.conf import Config
 from django_kv.exceptions import ReplyError
 from django_kv.transport.channel import Channels
+from django_kv.transport.commands import Command
 from django_kv.transport.connection import Connection
-from django_kv.transport.operations import Command
 from django_kv.transport.packing import pack_command
 from django_kv.transport.pool import Pool
 
@@ -16,20 +16,20 @@ MULTI: Final = pack_command(("MULTI",))
 EXEC: Final = pack_command(("EXEC",))
 
 
-class Exchange:
+class Exchange(NamedTuple):
     """The step beneath a Batch: bytes for one node, and how many replies they bring."""
 
-    def __init__(self, node: "Node", payload: bytes, replies: int, block: float) -> None:
-        self.node = node
-        self.payload = payload
-        self.replies = replies
-        self.block = block
+    node: "Node"
+    payload: bytes
+    replies: int
+    block: float
 
 
 class Node:
     def __init__(self, connect: Callable[[], Connection], config: Config) -> None:
         self.pool = Pool(connect, config.socket_timeout)
-        self.channels = Channels(self.pool)
+        self.exchange = self.pool.exchange
+        self.aexchange = Channels(self.pool).exchange
 
     def send(
         self, commands: Sequence[Command[Any]], atomic: bool, *, asking: bool = False
@@ -40,7 +40,7 @@ class Node:
             pack_command(("EVAL", each.script.source, *each.args[2:]) if each.script else each.args)
             for each in commands
         ]
-        block = sum(command.block for command in commands)
+        block = sum([command.block for command in commands])
         if atomic:
             parts = [ASKING, MULTI, *parts, EXEC] if asking else [MULTI, *parts, EXEC]
         elif asking:

@@ -54,16 +54,19 @@ class Pool:
 
     def open(self) -> Connection:
         """Connect. While the server hangs, fail at once and leave the waiting to one thread."""
-        if self._stall is not None:
-            wait([self._keep_probing()], PROBE_PATIENCE)
-            if (stall := self._stall) is not None:
-                raise Unavailable(stall)
+        if stall := self._stall_after_probe():
+            raise Unavailable(stall)
         try:
             return self._open()
         except Unresponsive as error:
             self._stall = str(error)
             self._keep_probing()
             raise
+
+    def _stall_after_probe(self) -> str | None:
+        if self._stall is not None:
+            wait([self._keep_probing()], PROBE_PATIENCE)
+        return self._stall
 
     def _open(self) -> Connection:
         generation = self.generation

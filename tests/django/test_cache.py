@@ -316,3 +316,9 @@ def test_lock_is_the_aliases_lock(kv_client, backend, use_cache):
     with caches["other"].lock("job", ttl=5):
         assert Lock("job", using="other").locked()
         assert not Lock("job").locked()
+
+
+@pytest.mark.parametrize("timeout", ["1000", Decimal(1000), 1000.0])
+def test_a_timeout_may_be_anything_that_float_reads(cache, timeout):
+    cache.set("k", 1, timeout)
+    assert 900 < cache.ttl("k") <= 1000

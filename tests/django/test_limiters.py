@@ -1,4 +1,5 @@
 import asyncio
+import copy
 import math
 import random
 import time
@@ -268,3 +269,9 @@ def test_listing_gives_what_a_reset_needs(algorithm):
     assert (row.group, row.rate, row.used, row.limit) == ("a:b %", "5/d", 2, 5)
     RateLimiter(row.rate, algorithm=row.algorithm, group=row.group).reset(row.key)
     assert limiter.peek("x:" + "y" * 500).remaining == 5
+
+
+def test_a_copy_shares_the_count(kv_client):
+    limiter = RateLimiter("1/h")
+    assert copy.deepcopy(limiter).hit("k")
+    assert not limiter.hit("k")
