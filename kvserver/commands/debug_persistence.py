@@ -14,6 +14,7 @@ from kvserver.persistence.digest import digest_of_keyspace, digest_of_value
 from kvserver.persistence.files import DamagedFile
 from kvserver.persistence.manifest import Manifest
 from kvserver.persistence.service import Persistence
+from kvserver.replication.service import Replication
 from kvserver.resp.errors import CommandError
 from kvserver.resp.replies import OK, Reply, Status
 from kvserver.store.keyspace import Keyspace
@@ -29,6 +30,8 @@ def reload(client: Client, args: list[bytes]) -> Reply:
     loading, path = persistence.loading, persistence.dump_file.path
     if b"NOSAVE" not in options and not persistence.dump_file.save():
         raise CommandError("ERR")
+    if options & {b"NOSAVE", b"NOFLUSH"}:
+        engine.service(Replication).leave_stream()
     with _reported("ERR Error trying to load the RDB dump, check server logs."), loading.of([path]):
         loaded = loading.read_rdb(path, keep_expired=True, merge=b"NOFLUSH" in options)
         loading.install(path, loaded)
@@ -41,6 +44,7 @@ def reload(client: Client, args: list[bytes]) -> Reply:
 def loadaof(client: Client, args: list[bytes]) -> Reply:
     persistence = _outside_a_load(client.engine)
     persistence.aof.appender.flush()
+    client.engine.service(Replication).leave_stream()
     with _reported("ERR Error trying to load the AOF files, check server logs."):
         _replay(client.engine, [part.path for part in Manifest.read().parts])
     persistence.dump_file.forget_changes()

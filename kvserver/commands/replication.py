@@ -49,6 +49,7 @@ def replicaof(client: Client, args: list[bytes]) -> Reply:
     port = to_int_between(args[2], 0, 65535, "ERR Invalid master port")
     address = Address(_to_host(args[1], "ERR Invalid master host"), port)
     if replication.link and str(replication.link.address).lower() == str(address).lower():
+        replication.link.retry_now()
         return Status("OK Already connected to specified master")
     replication.follow(address)
     return OK

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 import gevent
+from gevent.event import Event
 
 from kvserver.config.log import log
 from kvserver.config.settings import ConfigError, Flag
@@ -39,6 +40,8 @@ _FULL_SYNC = re.compile(rb"\+FULLRESYNC (\w{40}) (\d{1,18})")
 _PARTIAL_SYNC = re.compile(rb"\+CONTINUE(?: (\w{40}))?")
 _FIRST_RETRY_SECONDS = 0.05
 _LONGEST_RETRY_SECONDS = 1.0
+_FIRST_SYNC_RETRY_SECONDS = 1
+_LONGEST_SYNC_RETRY_SECONDS = 60
 _HOLD_SECONDS = 0.01
 
 
@@ -73,6 +76,8 @@ class Link:
         self._stats = stats
         self._on_change = on_change
         self._stopped = False
+        self._sync_delay = _FIRST_SYNC_RETRY_SECONDS
+        self._retry = Event()
         self._greenlet = gevent.spawn(self._run)
 
     def stop(self) -> None:
@@ -85,6 +90,15 @@ class Link:
     def acknowledge(self) -> None:
         if self._acknowledger is not None:
             self._acknowledger.hurry()
+
+    def retry_now(self) -> None:
+        self._sync_delay = _FIRST_SYNC_RETRY_SECONDS
+        self._retry.set()
+
+    def cut(self) -> None:
+        """Apply no more of the stream, and connect again."""
+        if self.applier is not None:
+            self.applier.client.close()
 
     def client_closed(self, client: Client) -> None:
         """CLIENT KILL may name our primary."""
@@ -119,10 +133,19 @@ class Link:
                     delay, last_problem = 0, ""
             if problem != last_problem:
                 log.warning("No link to the primary %s: %s", self.address, problem)
+            pause = self._back_off() if self.state == SYNCING else delay
             self._enter(DOWN)
-            gevent.sleep(delay)
+            self._retry.clear()
+            self._retry.wait(pause)
             last_problem = problem
             delay = min(max(2 * delay, _FIRST_RETRY_SECONDS), _LONGEST_RETRY_SECONDS)
+
+    def _back_off(self) -> int:
+        """Seconds to wait after a failed full sync, each of which costs the primary a fork."""
+        pause = self._sync_delay
+        self._sync_delay = min(2 * pause, _LONGEST_SYNC_RETRY_SECONDS)
+        log.info("The next full sync is in %d s", pause)
+        return pause
 
     def _connect_and_follow(self, cleanup: ExitStack) -> None:
         self._enter(CONNECTING)
@@ -144,6 +167,7 @@ class Link:
         applier = self.applier = Applier(self._register_client(upstream))
         cleanup.callback(applier.client.close)
         self._enter(UP)
+        self._sync_delay = _FIRST_SYNC_RETRY_SECONDS
         acknowledger.in_sync = True
         acknowledger.hurry()
         self._follow(upstream, applier)
@@ -216,7 +240,7 @@ class Link:
                 gevent.sleep(_HOLD_SECONDS)
             self._check_running()
             if applier.client.closed:
-                raise LinkError("CLIENT KILL closed it")
+                raise LinkError("CLIENT KILL or DEBUG closed it")
             failures = applier.failures
             applied = applier.apply(data)
             self._stats.failed_commands += applier.failures - failures

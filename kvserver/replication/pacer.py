@@ -1,6 +1,6 @@
 """Has the kernel gather a rush of writes to replicas, as a packet costs more than a write does.
 
-The bytes are the kernel's before any reply leaves, so they can outlive this process.
+The bytes are the kernel's at once, so they can outlive this process.
 """
 
 import time

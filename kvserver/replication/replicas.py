@@ -76,7 +76,7 @@ class Replicas:
         """Called when a replica acknowledges, comes online or leaves."""
         self.sent_bytes = 0
         self.last_attached_at = time.monotonic()
-        self._pacer = Pacer(engine.scheduler)
+        self.pacer = Pacer(engine.scheduler)
         self._known: dict[Client, Replica] = {}
         self._pinged_at = time.monotonic()
         self._question_start = self._question_end = -1
@@ -135,7 +135,7 @@ class Replicas:
             self._question_start = sink.offset
             sink.write(ANY_DATABASE, _GET_ACK)
             self._question_end = sink.offset
-            self._pacer.release()
+            self.pacer.release()
 
     def has_everything(self, replica: Replica) -> bool:
         # Redis's answer to our question does not count the question itself.
@@ -182,8 +182,8 @@ class Replicas:
         backlog = self.history.backlog
         if backlog is not None:
             backlog.append(data)
-        if self._pacer.begins_rush():
-            self._pacer.gather([replica.client for replica in self.attached])
+        if self.attached and self.pacer.begins_rush():
+            self.pacer.gather([replica.client for replica in self.attached])
         for replica in self.attached:
             client = replica.client
             if replica.held is not None:
@@ -192,3 +192,4 @@ class Replicas:
                 client.enforce_output_limit()
             elif replica.state == ONLINE and replica.wants_stream:
                 self.send(replica, data)
+                client.flush_first()

@@ -87,7 +87,7 @@ class Replication(Service):
         self.link: Link | None = None
         self.link_stats = LinkStats()
         # Already, so that the load at start-up leaves expiry to the primary.
-        engine.keyspace.is_replica = PRIMARY.value is not None
+        engine.keyspace.set_role(is_replica=PRIMARY.value is not None)
         engine.on_disconnect.append(self._forget)
 
     @cached_property
@@ -124,6 +124,8 @@ class Replication(Service):
             setting.on_change(self._update_gates)
 
     def stop(self) -> None:
+        # A socket that closes with unread input discards what it has gathered.
+        self.replicas.pacer.release()
         if self.link is not None:
             self.link.stop()
 
@@ -146,6 +148,13 @@ class Replication(Service):
             self._lead()
         self.replicas.drop_all()  # they learn the new id when they come back
 
+    def leave_stream(self) -> None:
+        """The data is about to change as no stream says, so every link needs a full sync."""
+        self.history.forget()
+        self.replicas.drop_all()
+        if self.link is not None:
+            self.link.cut()
+
     def acknowledge(self) -> None:
         if self.link is not None:
             self.link.acknowledge()
@@ -155,7 +164,7 @@ class Replication(Service):
             self.link.stop()
         self.link = link
         PRIMARY.value = link.address if link else None
-        self.engine.keyspace.is_replica = link is not None
+        self.engine.keyspace.set_role(is_replica=link is not None)
         self._update_gates()
 
     def _lead(self) -> None:

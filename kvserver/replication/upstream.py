@@ -105,6 +105,8 @@ class Upstream:
         data = self.socket.recv(_READ_SIZE)
         if not data:
             raise LinkError("it closed the connection")
+        if isinstance(self.socket, gevent.ssl.SSLSocket):
+            data += self._further_records()
         self._count_input(len(data))
         return data
 
@@ -129,6 +131,17 @@ class Upstream:
             write(data[:certain])
             self.snapshot_received += certain
             data = data[certain:]
+
+    def _further_records(self) -> bytes:
+        """A TLS read returns one record, often one write. At one a turn we would fall behind."""
+        records = bytearray()
+        self.socket.settimeout(0)
+        # Either nothing more has arrived, or the next read fails too.
+        with suppress(OSError):
+            while len(records) < _READ_SIZE and (record := self.socket.recv(_READ_SIZE)):
+                records += record
+        self.socket.settimeout(TIMEOUT.value)
+        return bytes(records)
 
     def _tell(self, *args: bytes) -> None:
         if (reply := self.ask(*args)) != b"+OK":

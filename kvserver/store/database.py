@@ -250,6 +250,8 @@ class Database:
 
     def _set_deadline(self, slot: int, deadline: int) -> None:
         self.table.set_deadline(slot, deadline)
+        if self.keyspace.is_replica:
+            self.table.mark_deadline(slot, deadline != 0 and not self.keyspace.replaying)
         if self.keyspace.eviction.volatile_only:
             self.keyspace.eviction.classify(self.table, slot)
 

@@ -11,6 +11,7 @@ from kvserver.store.table import BLOCK_BITS, NEVER
 from kvserver.values.base import Value
 
 _FIELDS_PER_VISIT: Final = 500
+_LIVE_SAMPLES_IN_A_ROW: Final = 20
 
 
 class ActiveExpiry:
@@ -22,11 +23,13 @@ class ActiveExpiry:
 
     def run(self, until: float) -> bool:
         """Go on with a pass over all databases. True if the time ran out before its end."""
-        if not (self.enabled and self.keyspace.may_remove_keys):
+        keyspace = self.keyspace
+        if not self.enabled or keyspace.paused or keyspace.replaying:
             return False
-        databases = self.keyspace.databases
+        databases = keyspace.databases
         while self._next_database < len(databases):
-            if self._sweep(databases[self._next_database], until):
+            db = databases[self._next_database]
+            if _sample_local(db, until) if keyspace.is_replica else self._sweep(db, until):
                 return True
             self._next_database += 1
             self._next_block = NEVER
@@ -71,3 +74,25 @@ class ActiveExpiry:
                 else:
                     table.visit_by(slot, value.due)
         return more_fields
+
+
+def _sample_local(db: Database, until: float) -> bool:
+    """A replica removes only what its primary will send no DEL for. True if the time ran out.
+
+    A sweep would go over the primary's expired keys again and again while the link is down.
+    """
+    local = db.table.local_deadlines
+    live = 0
+    while local.keys and live < _LIVE_SAMPLES_IN_A_ROW:
+        mark = local.random_slot()
+        slot = db.table.index.find(local.keys[mark])
+        if slot < 0 or db.is_expired(slot):
+            live = 0
+            local.remove(mark)
+            if slot >= 0:
+                db.drop(slot, EXPIRED)
+            if time() > until:
+                return True
+        else:
+            live += 1
+    return False

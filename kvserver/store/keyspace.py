@@ -11,6 +11,7 @@ from kvserver.store.eviction import Eviction
 from kvserver.store.feed import Feed
 from kvserver.store.table import Table
 from kvserver.store.usage import NEW_KEY_FREQUENCY, pack_frequency
+from kvserver.values.dense import DenseKeys
 
 DATABASES: Final = Integer("databases", 16, "How many databases.", IMMUTABLE, low=1, high=2**16)
 
@@ -56,6 +57,13 @@ class Keyspace:
     def horizon(self) -> int:
         """Deadlines before this have passed."""
         return 0 if self.replaying else self.now
+
+    def set_role(self, is_replica: bool) -> None:
+        self.is_replica = is_replica
+        if not is_replica:
+            # Our deadlines now go to replicas, and one of those may be our next primary.
+            for db in self.databases:
+                db.table.local_deadlines = DenseKeys()
 
     def reset_stats(self) -> None:
         self.hits = self.misses = self.expired_keys = self.expired_fields = 0

@@ -58,6 +58,8 @@ class Table:
         self.deadline_count = 0
         self.deadline_total = 0
         self.keys_with_field_deadlines: set[bytes] = set()
+        self.local_deadlines = DenseKeys()
+        """On a replica, the keys that its own clients gave a deadline. Some may be gone."""
         # Nothing in a block of slots expires before its entry here, nor anywhere before
         # `earliest`. Active expiry reads only the blocks that are due, and a write does O(1) work.
         self.block_earliest: list[int] = []
@@ -107,6 +109,14 @@ class Table:
             self.deadline_count += int(deadline != 0) - int(previous != 0)
             self.deadline_total += deadline - previous
             self.visit_by(slot, deadline)
+
+    def mark_deadline(self, slot: int, is_local: bool) -> None:
+        key = self.index.keys[slot]
+        mark = self.local_deadlines.find(key)
+        if is_local and mark < 0:
+            self.local_deadlines.add(key)
+        elif not is_local and mark >= 0:
+            self.local_deadlines.remove(mark)
 
     def visit_by(self, slot: int, moment: int) -> None:
         """Have active expiry look at the slot once `moment` has passed. 0 asks for nothing."""

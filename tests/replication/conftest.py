@@ -1,3 +1,6 @@
+import signal
+from contextlib import contextmanager
+
 import pytest
 
 from support.links import wait_for_sync
@@ -32,3 +35,18 @@ def start_node(start_server):
 def kinds(request):
     """The kinds of a primary and of its replica."""
     return request.param
+
+
+@pytest.fixture
+def frozen():
+    """`with frozen(node):` stops its process."""
+
+    @contextmanager
+    def freeze(node):
+        node.server.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            node.server.process.send_signal(signal.SIGCONT)
+
+    return freeze

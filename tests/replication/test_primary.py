@@ -1,8 +1,10 @@
 """Waiting for replicas, and limiting what they cost."""
 
 import random
-import signal
-from contextlib import contextmanager
+import select
+import socket
+import time
+from contextlib import suppress
 
 import pytest
 
@@ -11,15 +13,6 @@ from support.links import is_linked, offset, syncs, wait_for_sync
 from support.oracle import Oracle
 from support.servers import wait_until
 from support.wire import encode
-
-
-@contextmanager
-def frozen(node):
-    node.server.process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        node.server.process.send_signal(signal.SIGCONT)
 
 
 def replica_count(primary):
@@ -61,7 +54,7 @@ def test_an_announced_address_cannot_forge_fields(kv):
     )
 
 
-def test_wait_counts_those_that_have_the_write(kinds, start_node):
+def test_wait_counts_those_that_have_the_write(kinds, start_node, frozen):
     primary = start_node(kind=kinds[0])
     replica = start_node(kind=kinds[1], of=primary)
     for number in range(1, 101):  # a second each, if it waited for the periodic acknowledgement
@@ -91,7 +84,7 @@ def test_waitaof_counts_disks(start_node):
     assert "appendonly is disabled" in primary("WAITAOF", 1, 0, 0)
 
 
-def test_writes_need_enough_replicas(start_node):
+def test_writes_need_enough_replicas(start_node, frozen):
     primary = start_node("--min-replicas-to-write", 1)
     refusal = "NOREPLICAS Not enough good replicas to write."
     assert (primary("SET", "k", 1), primary("GET", "k")) == (refusal, None)
@@ -127,7 +120,7 @@ def test_a_small_limit_stops_neither_a_snapshot_nor_a_return(start_node):
     assert replica("STRLEN", "k") == 11_000_000
 
 
-def test_silence_ends_a_link_and_disuse_the_backlog(start_node):
+def test_silence_ends_a_link_and_disuse_the_backlog(start_node, frozen):
     primary = start_node()
     replica = start_node(of=primary)
     with frozen(replica):
@@ -154,7 +147,7 @@ def failover_state(node):
     return node.info("replication")["master_failover_state"]
 
 
-def test_a_failover_can_time_out_be_aborted_or_be_forced(start_node):
+def test_a_failover_can_time_out_be_aborted_or_be_forced(start_node, frozen):
     primary = start_node()
     replica = start_node(of=primary)
     target = ("TO", *replica.server.address)
@@ -183,7 +176,7 @@ def test_a_failover_that_is_refused_leaves_the_primary(denied, start_node):
 
 
 @pytest.mark.parametrize("by_signal", [False, True])
-def test_a_shutdown_lets_replicas_catch_up(by_signal, start_node):
+def test_a_shutdown_lets_replicas_catch_up(by_signal, start_node, frozen):
     primary = start_node("--shutdown-timeout", 600)
     replica, asker = start_node(of=primary), primary.server.connect()
 
@@ -204,7 +197,7 @@ def test_a_shutdown_lets_replicas_catch_up(by_signal, start_node):
 
 
 @pytest.mark.parametrize("options", [["NOW"], []])
-def test_a_shutdown_does_not_wait_for_ever(options, start_node):
+def test_a_shutdown_does_not_wait_for_ever(options, start_node, frozen):
     primary = start_node("--shutdown-timeout", 600 if options else 1)
     with frozen(start_node(of=primary)):
         primary("SET", "k", 1)
@@ -236,7 +229,9 @@ def test_the_last_writes_leave_even_at_a_sudden_shutdown(start_node):
 
 
 @pytest.mark.parametrize("kind", ["kvserver", "redis"])
-def test_a_rush_of_writes_reaches_the_replica_even_if_the_primary_is_killed(kind, start_node):
+def test_a_rush_of_writes_reaches_the_replica_even_if_the_primary_is_killed(
+    kind, start_node, frozen
+):
     primary = start_node()
     replica = start_node(of=primary, kind=kind)
     # A frozen replica sends no acknowledgement, which the dying socket would answer with a reset.
@@ -256,3 +251,44 @@ def test_msetex_reaches_a_replica_that_lacks_it(start_node):
     wait_for_sync(primary, replica)
     assert replica("MGET", "a", "b") == [b"3", b"4"]
     assert [replica("PEXPIRETIME", key) for key in "ab"] == [primary("PEXPIRETIME", "a"), -1]
+
+
+def bare_replica(primary):
+    """A socket that is online as a replica, and has read its snapshot."""
+    link = socket.create_connection(primary.server.address, 30)
+    link.sendall(encode("PSYNC", "?", -1))
+    with link.makefile("rb") as file:
+        while not (line := file.readline()).startswith(b"$"):
+            pass
+        file.read(int(line[1:]))
+    wait_until(lambda: "online" in primary.info("replication")["slave0"])
+    return link
+
+
+def test_a_write_leaves_for_replicas_before_its_reply_does(start_node):
+    primary = start_node("--repl-ping-replica-period", 3600)
+    primary("SET", "large", bytes(500_000))
+    with bare_replica(primary) as link:
+        for _ in range(20):
+            time.sleep(0.005)  # not a rush
+            primary.socket.sendall(encode("INCR", "n") + encode("GET", "large"))
+            assert link in select.select([link, primary.socket], [], [], 30)[0]
+            assert b"INCR" in link.recv(4096)
+            primary.read(), primary.read()
+
+
+def test_what_has_gathered_leaves_at_a_shutdown_despite_unread_input(start_node):
+    primary = start_node("--busy-poll", "no", "--rdb-key-save-delay", 50_000)
+    with bare_replica(primary) as link:
+        for _ in range(199):
+            primary("INCR", "n")
+        primary.socket.sendall(encode("INCR", "n") + encode("SHUTDOWN", "NOW", "SAVE"))
+        stream = b""
+        with suppress(ConnectionError):
+            while primary.server.process.poll() is None:
+                link.sendall(b"\n")
+                time.sleep(0.001)
+        with suppress(ConnectionError):
+            while data := link.recv(65536):
+                stream += data
+    assert stream.count(b"INCR") == 200

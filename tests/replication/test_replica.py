@@ -231,6 +231,20 @@ def test_a_link_over_tls(kinds, start_node, tmp_path):
     assert f"port={own_port}," in primary.info("replication")["slave0"]
 
 
+def test_it_catches_up_over_tls_in_few_turns(start_node, frozen, tmp_path):
+    authority, port = trustme.CA(), free_port()
+    flags = tls_flags(tmp_path / "tls", authority, authority)
+    primary = start_node(*flags, "--tls-port", port)
+    replica = start_node(*flags, "--replicaof", "127.0.0.1", port)
+    wait_for_sync(primary, replica)
+    before = int(replica.info("stats")["eventloop_cycles"])
+    with frozen(replica):
+        for _ in range(1000):
+            primary("INCR", "n")
+    assert primary("WAIT", 1, 30_000) == 1
+    assert int(replica.info("stats")["eventloop_cycles"]) - before < 500
+
+
 def test_a_primary_from_another_authority_is_refused(start_node, tmp_path):
     ours, theirs, port = trustme.CA(), trustme.CA(), free_port()
     start_node(*tls_flags(tmp_path / "theirs", theirs, ours), "--tls-port", port)
@@ -307,3 +321,57 @@ def test_no_read_removes_what_the_primary_may_yet_renew(start_node):
     wait_until(lambda: replica("KEYS", "*") == [])
     replica.pipeline([*commands(1, 6000), ("SELECT", 0)])
     assert replica("DBSIZE") == len(keys)
+
+
+def test_it_frees_the_keys_that_its_own_clients_gave_a_ttl_and_no_others(start_node):
+    primary = start_node()
+    replica = start_node("--replica-read-only", "no", of=primary)
+    primary("DEBUG", "SET-ACTIVE-EXPIRE", 0)
+    replica.pipeline(("SET", key, 1, "EX", 1000) for key in ("lasting", "overwritten", "deleted"))
+    primary.pipeline([("SET", "shortened", 1), ("SET", "theirs", 1, "PX", 1)])
+    primary("SET", "overwritten", 1, "PX", 1)
+    wait_for_sync(primary, replica)
+    replica.pipeline([("DEL", "deleted"), ("PEXPIRE", "shortened", 50)])
+    replica.pipeline(("SET", number, 1, "PX", 50) for number in range(2000))
+    wait_until(lambda: replica.info("stats")["expired_keys"] == "2001")
+    assert (replica("KEYS", "*"), replica("DBSIZE")) == ([b"lasting"], 3)
+
+
+def test_a_ttl_from_before_a_promotion_is_no_longer_its_own(start_node):
+    first = start_node("--replica-read-only", "no")
+    second = start_node("--replica-read-only", "no", of=first)
+    second.pipeline([("SET", "k", 1, "EX", 1000), ("CONFIG", "SET", "hz", 500)])
+    first.pipeline([("DEBUG", "SET-ACTIVE-EXPIRE", 0), ("FAILOVER",)])
+    wait_for_sync(second, first)
+    second.pipeline([("DEBUG", "SET-ACTIVE-EXPIRE", 0), ("SET", "k", 1, "PX", 1), ("FAILOVER",)])
+    wait_for_sync(first, second)
+    second.pipeline([("DEBUG", "SET-ACTIVE-EXPIRE", 1), ("SET", "ours", 1, "PX", 50)])
+    wait_until(lambda: second.info("stats")["expired_keys"] != "0")
+    assert second.pipeline([("EXISTS", "ours"), ("DBSIZE",)]) == [0, 1]
+
+
+@pytest.mark.parametrize("load", [("RELOAD", "NOSAVE"), ("LOADAOF",)], ids=["rdb", "aof"])
+@pytest.mark.parametrize("loader", [0, 1], ids=["primary", "replica"])
+def test_loading_older_data_resyncs_the_chain(load, loader, start_node):
+    chain = [start_node()]
+    for _ in range(2):
+        chain.append(start_node(of=chain[-1]))
+    chain[0].pipeline([("INCR", "n"), ("WAIT", 1, 0)])
+    chain[loader].pipeline([("SAVE",), ("BGREWRITEAOF",)])
+    wait_for_children(chain[loader])
+    chain[0].pipeline([("INCR", "n"), ("WAIT", 1, 0)])
+    assert chain[loader]("DEBUG", *load) == b"OK"
+    wait_for_sync(*chain)
+    assert [node("GET", "n") for node in chain] == [b"2" if loader else b"1"] * 3
+
+
+def test_failed_full_syncs_come_ever_further_apart_until_replicaof(start_node):
+    primary, replica = start_node(), start_node("--databases", 2)
+    primary.pipeline([("SELECT", 5), ("SET", "k", 1)])
+    replica("REPLICAOF", *primary.server.address)
+    wait_until(lambda: "The next full sync is in 2 s" in replica.server.log)
+    assert syncs(primary) == (2, 0)
+    replica("REPLICAOF", *primary.server.address)
+    wait_until(lambda: replica.server.log.count("The next full sync is in 1 s") == 2)
+    primary("FLUSHALL")
+    wait_for_sync(primary, replica)
