@@ -278,8 +278,9 @@ class KVCache(BaseCache):
     def _set_many(
         self, data: Mapping[Any, Any], timeout: Any, version: Version, tags: Iterable[str]
     ) -> Operation[Any]:
-        items = {name: data[key] for name, key in self._names(data, version).items()}
-        return self._entries.set_many(items, self._ttl(timeout), tags)
+        names = self._names(data, version)
+        values = map(data.__getitem__, names.values())
+        return self._entries.set_many(list(names), values, self._ttl(timeout), tags)
 
     def touch(self, key: Any, timeout: Any = DEFAULT_TIMEOUT, version: Version = None) -> bool:
         name = self.make_and_validate_key(key, version)

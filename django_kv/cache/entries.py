@@ -84,22 +84,28 @@ class Entries:
         return self._tagged(write, key, tag_names(tags), ttl) if tags else write
 
     def set_many(
-        self, items: dict[str, Any], ttl: int | None, tags: Iterable[str] = ()
+        self, keys: list[str], values: Iterable[Any], ttl: int | None, tags: Iterable[str] = ()
     ) -> Operation[Any]:
-        if ttl == 0 or not items:
-            return self.delete_many(list(items))
-        data = dict(zip(items, map(self.codec.encode, items.values()), strict=True))
-        if names := tag_names(tags):
-            return self.tags.write(self._sets(data, ttl), list(data), names, ttl)
-        return self._set_together(data, ttl) if self._use_msetex else Batch(self._sets(data, ttl))
+        if ttl == 0 or not keys:
+            return self.delete_many(keys)
+        data = list(map(self.codec.encode, values))
+        if tags and (names := tag_names(tags)):
+            return self.tags.write(self._sets(keys, data, ttl), keys, names, ttl)
+        if self._use_msetex:
+            return self._set_together(keys, data, ttl)
+        return Batch(self._sets(keys, data, ttl))
 
-    def _sets(self, data: dict[str, bytes], ttl: int | None) -> list[Command[Any]]:
-        return [_set(key, value, self.jittered(ttl)) for key, value in data.items()]
+    def _sets(self, keys: list[str], data: list[bytes], ttl: int | None) -> list[Command[Any]]:
+        if self._jitter:
+            return [_set(*pair, self.jittered(ttl)) for pair in zip(keys, data, strict=True)]
+        expiry = _expiry(ttl)
+        return [Write("SET", *pair, *expiry) for pair in zip(keys, data, strict=True)]
 
-    def _set_together(self, data: dict[str, bytes], ttl: int | None) -> Steps[Any]:
+    def _set_together(self, keys: list[str], data: list[bytes], ttl: int | None) -> Steps[Any]:
         """MSETEX is in kvserver, Redis 8.4 and Valkey 9.1. Any other server is asked only once."""
-        pairs = [*chain.from_iterable(data.items())]
-        step = 2 * min(MSETEX_KEYS, MSETEX_BYTES // (1 + max(map(len, data.values()))) + 1)
+        pairs: list[Argument] = [*keys, *data]
+        pairs[::2], pairs[1::2] = keys, data
+        step = 2 * min(MSETEX_KEYS, MSETEX_BYTES // (1 + max(map(len, data))) + 1)
         lots = [pairs[start : start + step] for start in range(0, len(pairs), step)]
         writes: list[Command[int]] = [
             Command("MSETEX", len(lot) // 2, *lot, *_expiry(ttl)) for lot in lots
@@ -110,11 +116,11 @@ class Entries:
             if not str(error).startswith(("ERR unknown command", "NOPERM")):
                 raise
         self._use_msetex = False
-        return (yield Batch(self._sets(data, ttl)))
+        return (yield Batch(self._sets(keys, data, ttl)))
 
     def jittered(self, ttl: int | None) -> int | None:
         """Jitter only shortens, so that nothing is served for longer than was asked."""
-        return ttl - int(ttl * self._jitter * random.random()) if ttl and self._jitter else ttl
+        return ttl and ttl - int(ttl * self._jitter * random.random())
 
     def swap(
         self, key: str, old: bytes | None, new: bytes, ttl: int | None, tags: list[str]

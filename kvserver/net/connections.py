@@ -47,10 +47,10 @@ class Connections:
         self._serve()
         # The event loop costs as much as a request does, so a quick run of them goes round it.
         started = time()
-        while (
-            self._may_spin() and abs(time() - started) < _RUN_SECONDS and self._spin_for_requests()
-        ):
+        while self._may_spin() and self._spin_for_requests():
             self._serve()
+            if abs(time() - started) > _RUN_SECONDS:
+                break
 
     def end_turn(self) -> None:
         if self._may_spin():
