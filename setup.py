@@ -30,12 +30,8 @@ SERVER = {
         stream_claims stream_groups stream_reads streams strings""",
     "net": "connection connections limits",
 }
-# No generator or coroutine, and no class that users subclass: see docs/client-design.md.
-CLIENT = {
-    ".": "keys",
-    "transport": "channel commands connection local packing pool",
-    "cache": "codec",
-}
+# Only what no two threads change, and no generator: see docs/client-design.md.
+CLIENT = {".": "keys", "transport": "commands packing", "cache": "codec"}
 
 
 def can_compile() -> bool:

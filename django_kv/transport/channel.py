@@ -3,21 +3,20 @@
 import asyncio
 import weakref
 from collections import deque
+from collections.abc import AsyncGenerator
 from os import getpid
 from typing import Any
 
 from hiredis import ProtocolError
-from mypy_extensions import mypyc_attr
 
 from django_kv.exceptions import Unavailable
-from django_kv.transport.background import at_loop_shutdown, in_thread
+from django_kv.transport.background import in_thread
 from django_kv.transport.connection import INCOMPLETE, READ_SIZE, Connection
 from django_kv.transport.pool import MAX_TIMEOUT, Pool
 
 Waiter = tuple[asyncio.Future[Any], int]
 
 
-@mypyc_attr(weakrefs=True)
 class Channel:
     """Requests made in one turn of the loop share one write, and replies come back in order.
 
@@ -59,7 +58,16 @@ class Channel:
         self._payloads, self._queued = [], []
 
     def close_with_loop(self) -> None:
-        self._guard = at_loop_shutdown(self.close)
+        # A loop closes its suspended generators as it shuts down, and has no other such hook.
+        self._guard = self._until_shutdown(getpid())
+        next(self._guard.asend(None).__await__(), None)
+
+    async def _until_shutdown(self, pid: int) -> AsyncGenerator[None]:
+        try:
+            yield
+        finally:
+            if pid == getpid():
+                self.close()
 
     def _flush(self) -> None:
         if not self._queued or self._connecting:
@@ -142,7 +150,7 @@ class Channel:
 
     def _on_readable(self, connection: Connection) -> None:
         self._last_progress = self.loop.time()
-        sent, next_reply = self._sent, connection.next_reply
+        sent, next_reply = self._sent, connection.reader.gets
         try:
             more = True
             while more:

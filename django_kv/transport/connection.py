@@ -3,7 +3,7 @@
 import select
 import socket
 import ssl
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Final
 
 import hiredis
@@ -11,7 +11,7 @@ import hiredis
 from django_kv.location import Address
 from django_kv.transport.failures import classify
 from django_kv.transport.packing import pack_command
-from kvserver.busy_poll import BusyPoll, Events
+from kvserver.busy_poll import BusyPoll
 
 INCOMPLETE: Final = object()
 READ_SIZE: Final = 64 * 1024
@@ -26,22 +26,18 @@ class Connection:
         self.socket = sock
         self.address = address
         self.is_unix = isinstance(address, str)
-        reader = hiredis.Reader(replyError=classify, notEnoughData=INCOMPLETE)
-        self.next_reply: Callable[[], Any] = reader.gets
-        self._feed: Callable[..., None] = reader.feed
-        self._send: Callable[[bytes | memoryview], int] = sock.send
-        self._recv_into: Callable[[bytearray], int] = sock.recv_into
+        self.reader: Any = hiredis.Reader(replyError=classify, notEnoughData=INCOMPLETE)
         self.generation = 0
         self._buffer = bytearray(READ_SIZE)
         poller = select.poll()
         poller.register(sock, select.POLLIN)
-        self.poll: Callable[[float], Events] = poller.poll
-        self._spin: Callable[[], object] | None = BusyPoll(self.poll).spin if busy_poll else None
+        self.poll = poller.poll
+        self._spin = BusyPoll(self.poll).spin if busy_poll else lambda: None
 
     def write(self, data: bytes | memoryview) -> int:
         """Send what the socket takes now, and return how much that was."""
         try:
-            return self._send(data)
+            return self.socket.send(data)
         except WOULD_BLOCK:
             return 0
 
@@ -49,12 +45,12 @@ class Connection:
         """Feed the parser what has arrived, and return how much that was."""
         try:
             # More than a TLS record, so no decrypted bytes stay where `poll` cannot see them.
-            size = self._recv_into(self._buffer)
+            size = self.socket.recv_into(self._buffer)
         except WOULD_BLOCK:
             return 0
         if not size:
             raise ConnectionResetError("the server closed the connection")
-        self._feed(self._buffer, 0, size)
+        self.reader.feed(self._buffer, 0, size)
         return size
 
     def is_broken(self) -> bool:
@@ -80,16 +76,16 @@ class Connection:
     def receive(self, timeout: float) -> Any:
         """Wait for a reply that has not been fed to the parser in full."""
         while True:
-            arrived = self._spin is not None and self._spin()
-            if not (arrived or self.poll(timeout * 1000)):
+            if not (self._spin() or self.poll(timeout * 1000)):
                 raise TimeoutError(f"no reply in {timeout:g} s")
             self.fill()
-            if (reply := self.next_reply()) is not INCOMPLETE:
+            if (reply := self.reader.gets()) is not INCOMPLETE:
                 return reply
 
     def receive_many(self, count: int, timeout: float) -> list[Any]:
+        parse = self.reader.gets
         return [
-            self.receive(timeout) if (reply := self.next_reply()) is INCOMPLETE else reply
+            self.receive(timeout) if (reply := parse()) is INCOMPLETE else reply
             for _ in range(count)
         ]
 
@@ -100,5 +96,4 @@ class Connection:
     def close(self) -> None:
         self.socket.close()
 
-    def __del__(self) -> None:
-        self.close()
+    __del__ = close

@@ -5,6 +5,8 @@ when a key changes. Nothing here ever waits. Requests go out, a later look-up co
 and a look-up that is in any doubt reports a miss. docs/client-design.md has the reasoning.
 """
 
+import select
+import sys
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Collection
@@ -17,7 +19,7 @@ from typing import Any, Final
 from hiredis import ProtocolError, PushNotification
 
 from django_kv.exceptions import ReplyError
-from django_kv.transport.background import in_thread, kernel_poll
+from django_kv.transport.background import in_thread
 from django_kv.transport.connection import INCOMPLETE, Connection
 from django_kv.transport.packing import pack_command
 from django_kv.transport.pool import Pool
@@ -25,7 +27,7 @@ from django_kv.transport.pool import Pool
 MISS: Final[Any] = object()
 
 # Copies are fetched anew this often, which also shows the server's LRU that the key is in use.
-MAX_AGE = 5.0
+MAX_AGE: Final = 5.0
 ENTRY_OVERHEAD: Final = 400
 GROWTH_ALLOWANCE: Final = 4096
 MAX_PENDING: Final = 128  # Their requests must fit in the socket's buffer.
@@ -127,7 +129,7 @@ class LocalCache:
         except RuntimeError:  # Another thread is inside this poll object.
             connection = self._connection
             try:
-                return connection is None or bool(kernel_poll(connection.socket)(0))
+                return connection is None or bool(_poller(connection)(0))
             except ValueError:  # And another has just closed the socket.
                 return True
 
@@ -182,7 +184,7 @@ class LocalCache:
                 self._opening = in_thread(lambda: self._pool.release(self._pool.open()))
             return None
         self._connection = connection
-        self._poll = kernel_poll(connection.socket)
+        self._poll = _poller(connection)
         self._send(connection, START, self._on_tracking, self._on_info)
         return connection
 
@@ -226,7 +228,7 @@ class LocalCache:
             received = 0
             while size := connection.fill():
                 received += size
-                while (message := connection.next_reply()) is not INCOMPLETE:
+                while (message := connection.reader.gets()) is not INCOMPLETE:
                     if type(message) is not PushNotification:
                         self._expected.popleft()(message)
                     elif message[0] == b"invalidate":
@@ -298,3 +300,11 @@ class LocalCache:
         entry.size = size
         while self._size > self._capacity:
             self._size -= self._entries.popitem(last=False)[1].size
+
+
+def _poller(connection: Connection) -> Callable[[int], object]:
+    """Under gevent this is still the kernel's poll: gevent's would switch greenlets."""
+    monkey = sys.modules.get("gevent.monkey")
+    poller = monkey.get_original("select", "poll")() if monkey else select.poll()
+    poller.register(connection.socket, select.POLLIN)
+    return poller.poll

@@ -17,7 +17,7 @@ from django_kv.transport.failures import Disconnected, Unresponsive
 
 MAX_IDLE: Final = 64
 MAX_TIMEOUT: Final = 2_000_000.0  # poll() counts milliseconds in 32 bits.
-PROBE_PATIENCE = 0.01
+PROBE_PATIENCE: Final = 0.01
 # How long a hung server is tried after the last call that wanted it.
 PROBE_LINGER: Final = 60.0
 
@@ -54,19 +54,16 @@ class Pool:
 
     def open(self) -> Connection:
         """Connect. While the server hangs, fail at once and leave the waiting to one thread."""
-        if stall := self._stall_after_probe():
-            raise Unavailable(stall)
+        if self._stall is not None:
+            wait([self._keep_probing()], PROBE_PATIENCE)
+            if (stall := self._stall) is not None:
+                raise Unavailable(stall)
         try:
             return self._open()
         except Unresponsive as error:
             self._stall = str(error)
             self._keep_probing()
             raise
-
-    def _stall_after_probe(self) -> str | None:
-        if self._stall is not None:
-            wait([self._keep_probing()], PROBE_PATIENCE)
-        return self._stall
 
     def _open(self) -> Connection:
         generation = self.generation

@@ -15,8 +15,7 @@ from django.core.cache import caches
 
 from django_kv.exceptions import Unavailable
 from django_kv.transport import local
-from django_kv.transport.background import kernel_poll
-from django_kv.transport.local import MISS
+from django_kv.transport.local import MISS, LocalCache
 from support.backends import Backend
 from support.servers import wait_until
 
@@ -100,11 +99,8 @@ def test_no_process_reads_a_replaced_value(cache):
 
 
 def test_without_the_poll_they_do(cache, monkeypatch):
-    def blind_once_settled(sock):
-        poll = kernel_poll(sock)
-        return lambda timeout: cache.client.local._settled < 0 and poll(timeout)
-
-    monkeypatch.setattr(local, "kernel_poll", blind_once_settled)
+    poll = LocalCache._has_news
+    monkeypatch.setattr(LocalCache, "_has_news", lambda self: self._settled < 0 and poll(self))
     monkeypatch.setattr(local, "MAX_AGE", 60)
     assert count_stale_reads(cache, 2) == 2
 
