@@ -1,14 +1,22 @@
 """Which keys belong to a cache alias."""
 
 import re
+import zlib
+from typing import Final
 from urllib.parse import quote
 
 OWN_ROOT = "kv!"
+# Stored format: a lock's keys carry one of this many hash tags, and each tag has a fence counter.
+TAGS: Final = 256
 
 
 def escape_glob(text: str) -> str:
     """Return the Redis glob that matches exactly `text`."""
     return re.sub(r"([*?\[\]\\])", r"\\\1", text)
+
+
+def hash_tag(name: str) -> str:
+    return f"{{{zlib.crc32(name.encode()) % TAGS}}}"
 
 
 class Keyspace:
@@ -37,6 +45,11 @@ class Keyspace:
     def own(self, kind: str, name: str = "") -> str:
         """Name one of django_kv's own keys: `own("lock", "{a}")` is `kv!<prefix>:lock:{a}`."""
         return f"{self.root}{kind}:{name}"
+
+    def of_lock(self, kind: str, name: str) -> tuple[str, str]:
+        """The key of a lock or semaphore, and that of the list on which its waiters block."""
+        tagged = hash_tag(name) + name
+        return self.own(kind, tagged), self.own(f"{kind}-wake", tagged)
 
     def own_glob(self, kind: str) -> str:
         return f"{escape_glob(self.own(kind))}*"

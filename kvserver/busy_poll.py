@@ -12,8 +12,6 @@ from typing import Final
 Events = list[tuple[int, int]]
 
 SPIN_SECONDS: Final = 100e-6
-# The kernel often wakes a process on the core of whoever wrote to it, which is now spinning.
-_YIELD_AFTER_SECONDS: Final = 25e-6
 
 # A spin in vain is wasted CPU time, so it must be paid for: by three that succeed, or by a long
 # run of waits without one. That all but ends spinning for a distant or slow peer.
@@ -58,13 +56,11 @@ class BusyPoll:
         if self._crowding > 2:
             return None
         poll = self._poll
-        started = perf_counter()
+        deadline = perf_counter() + SPIN_SECONDS
         while not (events := poll(0)):
-            if (spent := perf_counter() - started) > SPIN_SECONDS:
+            if perf_counter() > deadline:
                 self._credit -= _MISS_COST
                 return None
-            if spent > _YIELD_AFTER_SECONDS:
-                os.sched_yield()
         if self._credit < _MAX_CREDIT:
             self._credit += _HIT_CREDIT
         return events

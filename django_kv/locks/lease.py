@@ -2,7 +2,6 @@
 
 import math
 import os
-import zlib
 from abc import ABC, abstractmethod
 from time import monotonic
 from typing import Any, ClassVar, Final
@@ -10,14 +9,8 @@ from typing import Any, ClassVar, Final
 from django_kv.exceptions import OutcomeUnknown, Unavailable
 from django_kv.transport import Batch, Client, Command, Steps
 
-# Stored format: a name's keys carry one of this many hash tags, and each tag has a fence counter.
-TAGS: Final = 256
 # Redis reads a timeout that rounds to 0 ms as "for ever".
 SHORTEST_BLOCK: Final = 0.002
-
-
-def hash_tag(name: str) -> str:
-    return f"{{{zlib.crc32(name.encode()) % TAGS}}}"
 
 
 def milliseconds(seconds: float) -> int:
@@ -33,10 +26,8 @@ class Lease(ABC):
         self.client = client
         self.name = name
         self.ttl = ttl
-        self.replicate = replicate
-        self.tagged_name = hash_tag(name) + name
-        self.key = client.keys.own(self.kind, self.tagged_name)
-        self.wake_key = client.keys.own(f"{self.kind}-wake", self.tagged_name)
+        self.replicate = replicate and client.may_have_replicas
+        self.key, self.wake_key = client.keys.of_lock(self.kind, name)
         self.token = os.urandom(16).hex()
         self.deadline = 0.0
         self.owner: object = None
@@ -70,7 +61,7 @@ class Lease(ABC):
         give_up = sent + wait
         busy_ms, replicated = yield from self.write(self.attempt())
         self.answered = True
-        while busy_ms or not (yield from self.begin(sent, replicated)):
+        while busy_ms or not (self.begin(sent, replicated) or (yield from self.refresh(self.ttl))):
             sent = monotonic()
             if sent >= give_up:
                 return False
@@ -86,18 +77,18 @@ class Lease(ABC):
                 busy_ms, replicated = yield from self.write(self.attempt())
         return True
 
-    def begin(self, sent: float, replicated: bool) -> Steps[bool]:
-        """Start a hold that the server granted at some time after `sent`."""
+    def begin(self, sent: float, replicated: bool) -> bool:
+        """Start a hold that the server granted at some time after `sent`.
+
+        False after a long wait or a pause: only the server knows what is left, so `refresh`.
+        """
         self.require(replicated)
         self.deadline = sent + self.ttl
-        if monotonic() - sent < self.ttl / 100:
-            return True
-        # After a long wait or a pause, only the server knows how much of the lease is left.
-        return (yield from self._prolong(self.ttl))
+        return monotonic() - sent < self.ttl / 100
 
     def extend(self, seconds: float) -> Steps[bool]:
         """Make the lease last at least `seconds` more, unless it is lost."""
-        if not self.lost and not (yield from self._prolong(seconds)):
+        if not self.lost and not (yield from self.refresh(seconds)):
             self.mark_lost()
         return not self.lost
 
@@ -106,7 +97,7 @@ class Lease(ABC):
 
     def write(self, request: Command[Any] | Batch) -> Steps[tuple[Any, bool]]:
         """Return the request's result, and whether it is as safe from a failover as was asked."""
-        if self.replicate and self.client.may_have_replicas:
+        if self.replicate:
             return (yield from self.client.replicated(request))
         return (yield request), True
 
@@ -114,7 +105,7 @@ class Lease(ABC):
         if not replicated:
             raise Unavailable(f"No replica acknowledged the lock {self.name!r} in time.")
 
-    def _prolong(self, seconds: float) -> Steps[bool]:
+    def refresh(self, seconds: float) -> Steps[bool]:
         sent = monotonic()
         held, replicated = yield from self.write(self.prolong(seconds))
         if held:

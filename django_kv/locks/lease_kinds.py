@@ -8,9 +8,10 @@ from typing import Final
 
 from django_kv import lua
 from django_kv.exceptions import ReplyError
+from django_kv.keys import hash_tag
 from django_kv.locks.errors import LockLost
-from django_kv.locks.lease import Lease, hash_tag, milliseconds
-from django_kv.transport import Command, Steps
+from django_kv.locks.lease import Lease, milliseconds
+from django_kv.transport import Command, Steps, Write
 
 _ACQUIRE: Final = lua.load("allow_oom", "lock", "lock_acquire")
 _ADOPT: Final = lua.load("allow_oom", "lock", "lock_adopt")
@@ -21,11 +22,10 @@ _ACQUIRE_PERMIT: Final = lua.load("allow_oom", "semaphore", "semaphore_acquire")
 _EXTEND_PERMIT: Final = lua.load("allow_oom", "semaphore", "semaphore_extend")
 _RELEASE_PERMIT: Final = lua.load("allow_oom", "semaphore", "wake", "semaphore_release")
 
-_hostname: Final = cache(socket.gethostname)
 
-
-def _holder() -> str:
-    return f"{_hostname()}:{os.getpid()}"
+@cache
+def _holder(pid: int) -> str:
+    return f"{socket.gethostname()}:{pid}"
 
 
 class LockLease(Lease):
@@ -34,26 +34,24 @@ class LockLease(Lease):
 
     def take(self, wait: float) -> Steps[bool]:
         sent = time.monotonic()
-        value = f"{self.token} {time.time_ns() // 1_000_000} {_holder()}"
-        ttl = milliseconds(self.ttl)
+        value = f"{self.token} {time.time_ns() // 1_000_000} {_holder(os.getpid())}"
+        claim: Command[object] = Write("SET", self.key, value, "NX", "PX", milliseconds(self.ttl))
         try:
-            taken, replicated = yield from self.write(
-                Command("SET", self.key, value, "NX", "PX", ttl, key=self.key)
-            )
+            taken, replicated = yield from self.write(claim)
         except ReplyError as error:
             # With memory full, only a script may still write.
             if error.code != "OOM":
                 raise
         else:
             self.answered = True
-            if taken and (yield from self.begin(sent, replicated)):
+            if taken and (self.begin(sent, replicated) or (yield from self.refresh(self.ttl))):
                 return True
             if not wait:
                 return False
         return (yield from super().take(wait))
 
     def attempt(self) -> Command[int]:
-        return _ACQUIRE([self.key], [self.token, milliseconds(self.ttl), _holder()])
+        return _ACQUIRE([self.key], [self.token, milliseconds(self.ttl), _holder(os.getpid())])
 
     def prolong(self, seconds: float) -> Command[int]:
         return _EXTEND([self.key], [self.token, milliseconds(seconds)], idempotent=True)
@@ -73,10 +71,10 @@ class AdoptedLease(LockLease):
 
     def take(self, wait: float) -> Steps[bool]:
         sent = time.monotonic()
-        arguments = self.handed_token, milliseconds(self.ttl), self.token, _holder()
+        arguments = self.handed_token, milliseconds(self.ttl), self.token, _holder(os.getpid())
         taken, replicated = yield from self.write(_ADOPT([self.key], arguments))
         self.answered = True
-        if taken and (yield from self.begin(sent, replicated)):
+        if taken and (self.begin(sent, replicated) or (yield from self.refresh(self.ttl))):
             return True
         raise LockLost(f"The token no longer holds the lock {self.name!r}.")
 
