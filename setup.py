@@ -63,18 +63,23 @@ def extensions() -> list:
         return []
     from mypyc.build import mypycify
 
-    # A library for each, so that a web process loads nothing of the server's.
-    groups = [
-        (sources("kvserver", SERVER), "kvserver"),
-        (sources("django_kv", CLIENT), "django_kv"),
-    ]
-    modules = [path for paths, _ in groups for path in paths]
     # The result must not depend on which libraries are installed. `make lint` checks the types.
     options = ["--config-file=", "--no-site-packages", "--ignore-missing-imports"]
     options += ["--follow-imports=silent"]
-    return mypycify(
-        options + modules, opt_level="2", debug_level="0", multi_file=True, separate=groups
-    )
+    # A library for each, so that a web process loads nothing of the server's. mypyc's own
+    # `separate` would do that too, but makes slower code.
+    return [
+        extension
+        for root, modules in [("kvserver", SERVER), ("django_kv", CLIENT)]
+        for extension in mypycify(
+            options + sources(root, modules),
+            opt_level="2",
+            debug_level="0",
+            multi_file=True,
+            group_name=root,
+            target_dir=f"build/{root}",
+        )
+    ]
 
 
 class BuildOnAllCores(build_ext):

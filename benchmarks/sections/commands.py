@@ -1,7 +1,8 @@
 """Every family of commands beside Redis, in the server's CPU time for each pipelined command.
 
 Small values have 10 elements or 100 bytes, and large ones 10,000 elements or 100 KB. Commands
-that undo each other are timed together, and the row shows their mean.
+that undo each other are timed together, and the row shows their mean. The SETBIT before a
+PFCOUNT marks its cached count as stale.
 """
 
 import random
@@ -32,6 +33,7 @@ CASES = {
     """,
     "hyperloglog": """
         PFADD hll m{n} | PFCOUNT hll | PFCOUNT hll hll2 | PFMERGE merged hll hll2
+        SETBIT hll 120 1; PFCOUNT hll
     """,
     "key": """
         EXISTS hash | TYPE hash | EXPIRE hash 1000; PERSIST hash | TTL hash | RANDOMKEY

@@ -153,8 +153,11 @@ class RequestParser:
                 return False
             if buffer[end] != _CR:
                 raise ProtocolError("expected CRLF after a bulk string")
-            self._args.append(self._joined or buffer[self._position : end])
-            self._joined = b""
+            if self._bulk_length:
+                self._args.append(buffer[self._position : end])
+            else:
+                self._args.append(self._joined)
+                self._joined = b""
             self._position = end + 2
             self._bulk_length = -1
             self._missing_args -= 1

@@ -2,9 +2,11 @@
 
 from typing import Final
 
+from librt.strings import BytesWriter
+
 from kvserver.resp.errors import CommandError
 from kvserver.resp.numbers import format_float
-from kvserver.resp.output import Output
+from kvserver.resp.output import LARGE, Output
 from kvserver.resp.replies import (
     Aggregate,
     BigNumber,
@@ -46,11 +48,11 @@ def write_reply(out: Output, reply: Reply, resp3: bool) -> None:
     elif isinstance(reply, Status):
         out.tail.write(reply.line)
     elif isinstance(reply, int):
-        _write_number(out, _INTEGER, reply)
+        _write_number(out.tail, _INTEGER, reply)
     elif reply is None:
         out.tail.write(b"_\r\n" if resp3 else b"$-1\r\n")
     elif isinstance(reply, list):
-        _write_number(out, _ARRAY, len(reply))
+        _write_number(out.tail, _ARRAY, len(reply))
         _write_each(out, reply, resp3)
     elif isinstance(reply, float):
         _write_typed_line(out, b",", format_float(reply), resp3)
@@ -61,7 +63,7 @@ def write_reply(out: Output, reply: Reply, resp3: bool) -> None:
 
 
 def write_command(out: Output, args: list[bytes]) -> None:
-    _write_number(out, _ARRAY, len(args))
+    _write_number(out.tail, _ARRAY, len(args))
     for arg in args:
         _write_bulk(out, arg)
 
@@ -72,15 +74,20 @@ def encode_reply(reply: Reply, resp3: bool) -> bytes:
     return out.take_joined()
 
 
-def _write_number(out: Output, marker: int, number: int) -> None:
-    out.tail.append(marker)
-    out.tail.write(_SMALL_NUMBER_LINES[number] if 0 <= number < _SMALL else b"%d\r\n" % number)
+def _write_number(tail: BytesWriter, marker: int, number: int) -> None:
+    tail.append(marker)
+    tail.write(_SMALL_NUMBER_LINES[number] if 0 <= number < _SMALL else b"%d\r\n" % number)
 
 
 def _write_bulk(out: Output, data: bytes) -> None:
-    _write_number(out, _BULK, len(data))
-    out.write(data)
-    out.tail.write(_CRLF)
+    tail = out.tail
+    _write_number(tail, _BULK, len(data))
+    if len(data) < LARGE:
+        tail.write(data)
+    else:
+        out.write(data)
+        tail = out.tail
+    tail.write(_CRLF)
 
 
 def _write_each(out: Output, items: list[Reply], resp3: bool) -> None:
@@ -104,16 +111,16 @@ def _write_aggregate(out: Output, reply: Aggregate, resp3: bool) -> None:
     if isinstance(reply, Several):
         pass
     elif not resp3:
-        _write_number(out, _ARRAY, len(items))
+        _write_number(out.tail, _ARRAY, len(items))
     elif isinstance(reply, Map):
-        _write_number(out, _MAP, len(items) // 2)
+        _write_number(out.tail, _MAP, len(items) // 2)
     elif isinstance(reply, Members):
-        _write_number(out, _SET, len(items))
+        _write_number(out.tail, _SET, len(items))
     elif isinstance(reply, Push):
-        _write_number(out, _PUSH, len(items))
+        _write_number(out.tail, _PUSH, len(items))
     elif isinstance(reply, Pairs):
         items = [items[index : index + 2] for index in range(0, len(items), 2)]
-        _write_number(out, _ARRAY, len(items))
+        _write_number(out.tail, _ARRAY, len(items))
     _write_each(out, items, resp3)
 
 
@@ -128,7 +135,7 @@ def _write_rare(out: Output, reply: Reply, resp3: bool) -> None:
         _write_aggregate(out, Map([part for pair in reply.items() for part in pair]), resp3)
     elif isinstance(reply, Verbatim):
         if resp3:
-            _write_number(out, _VERBATIM, len(reply.data) + 4)
+            _write_number(out.tail, _VERBATIM, len(reply.data) + 4)
             out.tail.write(reply.kind + b":" + reply.data + _CRLF)
         else:
             _write_bulk(out, reply.data)
@@ -136,7 +143,7 @@ def _write_rare(out: Output, reply: Reply, resp3: bool) -> None:
         if resp3:
             out.tail.write(b"#t\r\n" if reply.value else b"#f\r\n")
         else:
-            _write_number(out, _INTEGER, reply.value)
+            _write_number(out.tail, _INTEGER, reply.value)
     elif isinstance(reply, BigNumber):
         _write_typed_line(out, b"(", reply.digits, resp3)
     else:

@@ -15,16 +15,15 @@ from __future__ import annotations
 
 import math
 from binascii import a2b_base64, b2a_base64
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from librt.strings import read_u64_le
+from librt.vecs import vec
+from mypy_extensions import i64, u64
 
 from kvserver.config.settings import Size
 from kvserver.resp.errors import CommandError
 from kvserver.resp.numbers import INT64_MAX
-
-if TYPE_CHECKING:
-    from mypy_extensions import u64
 
 SPARSE_MAX_BYTES: Final = Size(
     "hll-sparse-max-bytes", 3000, "The size past which a HyperLogLog turns dense."
@@ -272,12 +271,7 @@ def as_updates(registers: bytes) -> list[int]:
 def estimate(registers: bytes) -> int:
     """The improved raw estimator of Otmar Ertl's "New cardinality estimation algorithms for
     HyperLogLog sketches", which is the one that Redis uses."""
-    counts = [0] * (_MAX_RANK + 1)
-    for rank in range(_MAX_RANK + 1):
-        if rank in registers:
-            # Deleting, not counting, leaves less to look at each time.
-            rest = registers.translate(None, rank.to_bytes(1))
-            counts[rank], registers = len(registers) - len(rest), rest
+    counts = _count_ranks(registers)
     if counts[0] == REGISTERS:
         return 0
     total = REGISTERS * _tau(1 - counts[_MAX_RANK] / REGISTERS)
@@ -287,6 +281,17 @@ def estimate(registers: bytes) -> int:
     if total == 0:
         return INT64_MAX
     return min(math.floor(0.5 / math.log(2) * REGISTERS * REGISTERS / total + 0.5), INT64_MAX)
+
+
+def _count_ranks(registers: bytes) -> list[int]:
+    counts = vec[i64]([0] * 64)
+    for start in range(0, REGISTERS, 8):
+        if read_u64_le(registers, start):
+            for index in range(start, start + 8):
+                counts[registers[index]] += 1
+        else:
+            counts[0] += 8
+    return [int(count) for count in counts]
 
 
 def _sigma(share: float) -> float:
