@@ -11,7 +11,7 @@ from benchmarks.sections.server import KINDS, MILLION, PERSISTENCE, redis_benchm
 from support.servers import NO_PERSISTENCE, Server
 
 NO_REWRITES = ("--auto-aof-rewrite-percentage", 0)
-SETS = {1: 50_000, 16: 300_000}
+SETS = {1: 100_000, 16: 600_000}
 
 
 def strings(count):

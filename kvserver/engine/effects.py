@@ -23,7 +23,7 @@ class Sink:
         self.taken = 0
         self.selected = ANY_DATABASE
         """Set it back to ANY_DATABASE where a new file or a new reader starts."""
-        self._buffer = Output()
+        self._buffer = Output(kept_capacity=2**20)
 
     @property
     def offset(self) -> int:

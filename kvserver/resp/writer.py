@@ -6,7 +6,7 @@ from librt.strings import BytesWriter
 
 from kvserver.resp.errors import CommandError
 from kvserver.resp.numbers import format_float
-from kvserver.resp.output import LARGE, Output
+from kvserver.resp.output import Output
 from kvserver.resp.replies import (
     Aggregate,
     BigNumber,
@@ -36,6 +36,7 @@ _VERBATIM: Final = 61  # =
 _CRLF: Final = b"\r\n"
 _SMALL: Final = 1024
 _SMALL_NUMBER_LINES: Final = [b"%d\r\n" % number for number in range(_SMALL)]
+_SMALL_BULK_LINES: Final = [b"$" + line for line in _SMALL_NUMBER_LINES]
 
 
 class ReplyTooLarge(Exception):
@@ -80,14 +81,15 @@ def _write_number(tail: BytesWriter, marker: int, number: int) -> None:
 
 
 def _write_bulk(out: Output, data: bytes) -> None:
-    tail = out.tail
-    _write_number(tail, _BULK, len(data))
-    if len(data) < LARGE:
-        tail.write(data)
-    else:
-        out.write(data)
+    if len(data) < _SMALL:
         tail = out.tail
-    tail.write(_CRLF)
+        tail.write(_SMALL_BULK_LINES[len(data)])
+        tail.write(data)
+        tail.write(_CRLF)
+    else:
+        _write_number(out.tail, _BULK, len(data))
+        out.write(data)
+        out.tail.write(_CRLF)
 
 
 def _write_each(out: Output, items: list[Reply], resp3: bool) -> None:
