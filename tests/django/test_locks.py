@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import os
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -34,8 +35,9 @@ def keys(client):
 
 
 def blocked(client):
-    reports = client.run(on_every_primary("INFO", "clients")).values()
-    return sum(int(report.split(b"blocked_clients:")[1].split()[0]) for report in reports)
+    """Those in the queue. INFO would also count one that waits for a replica."""
+    reports = client.run(on_every_primary("CLIENT", "LIST")).values()
+    return sum(len(re.findall(rb"flags=\w*b.* cmd=blpop", report)) for report in reports)
 
 
 async def until(condition):
