@@ -113,10 +113,12 @@ class Entries:
         try:
             return (yield writes[0] if len(writes) == 1 else Batch(writes))
         except ReplyError as error:
-            if not str(error).startswith(("ERR unknown command", "NOPERM")):
+            # A proxy has its own words for an unknown command, and may shard the keys.
+            if error.code not in ("ERR", "NOPERM", "CROSSSLOT"):
                 raise
-        self._use_msetex = False
-        return (yield Batch(self._sets(keys, data, ttl)))
+        replies = yield Batch(self._sets(keys, data, ttl))
+        self._use_msetex = False  # Only now is it clear that the keys were not at fault.
+        return replies
 
     def jittered(self, ttl: int | None) -> int | None:
         """Jitter only shortens, so that nothing is served for longer than was asked."""

@@ -9,7 +9,7 @@ from mypy_extensions import mypyc_attr
 from django_kv.location import Address
 
 T = TypeVar("T")
-Argument: TypeAlias = str | bytes | int | float
+Argument: TypeAlias = str | bytes | memoryview | int | float
 
 
 class Command(Generic[T]):

@@ -15,7 +15,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from django_kv.exceptions import ReplyError
 from django_kv.locks import Lock
-from django_kv.transport import on_every_primary
+from django_kv.transport import Command, on_every_primary
 from support.servers import wait_until
 
 
@@ -79,6 +79,29 @@ def test_set_many_works_for_a_user_who_may_only_set(start_server, use_cache):
     assert cache.set_many({"a": 1, "b": 2}) == cache.set_many({"c": 3}) == []
     assert cache.get_many("abc") == {"a": 1, "b": 2, "c": 3}
     assert server.connect().info("errorstats")["errorstat_NOPERM"] == "count=1"
+
+
+@pytest.mark.parametrize("refusal", ["ERR unsupported command", "CROSSSLOT Keys span slots"])
+def test_set_many_works_behind_a_proxy_that_refuses_msetex(
+    start_server, use_cache, monkeypatch, refusal
+):
+    refuse = Command("EVAL", "return redis.error_reply(ARGV[1])", 0, refusal)
+    monkeypatch.setattr("django_kv.cache.entries.Command", lambda *msetex: refuse)
+    server = start_server()
+    use_cache(server.url)
+    cache = caches["default"]
+    assert cache.set_many({"a": 1, "b": 2}) == cache.set_many({"c": 3}) == []
+    assert cache.get_many("abc") == {"a": 1, "b": 2, "c": 3}
+    assert server.connect().info("commandstats")["cmdstat_eval"].startswith("calls=1,")
+
+
+def test_a_forbidden_key_does_not_end_the_use_of_msetex(start_server, use_cache):
+    server = start_server("--user", "default", "on", "nopass", "~:1:a", "+@all")
+    use_cache(server.url)
+    with pytest.raises(ReplyError, match="NOPERM"):
+        caches["default"].set_many({"b": 1})
+    assert caches["default"].set_many({"a": 1}) == []
+    assert server.connect().info("commandstats")["cmdstat_msetex"].startswith("calls=1,")
 
 
 @pytest.mark.parametrize("timeout", [0, -1, timedelta(0)])
@@ -282,6 +305,7 @@ def test_raw_commands_and_scripts(cache):
         b"2",
         b"3",
     ]
+    assert cache.eval("return KEYS[1]", [memoryview(b"list")]) == b"list"
     assert cache.execute("PING") == b"PONG"
     with pytest.raises(ReplyError, match="unknown command"):
         cache.execute("NONSENSE")
