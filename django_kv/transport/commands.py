@@ -25,7 +25,7 @@ class Command(Generic[T]):
     idempotent = False
     block = 0.0
     key: Any = None
-    node: Address | None = None
+    node: Address | None
     replica = False
     script: "Script | None" = None
     """The script that `args` names by its hash."""
@@ -53,6 +53,7 @@ class Write(Command[T]):
     def __init__(self, *args: Argument) -> None:
         self.args = args
         self.key = args[1]
+        self.node = None
 
 
 class Read(Write[T]):
