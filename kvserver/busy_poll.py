@@ -17,7 +17,7 @@ SPIN_SECONDS: Final = 100e-6
 # run of waits without one. That all but ends spinning for a distant or slow peer.
 _MISS_COST: Final = 128
 _HIT_CREDIT: Final = 43
-_MAX_CREDIT: Final = 16 * _MISS_COST
+_MAX_CREDIT: Final = 4 * _MISS_COST
 _WAITS_PER_LOOK: Final = 64
 _CORES: Final = os.cpu_count() or 1
 
@@ -56,6 +56,8 @@ class BusyPoll:
         if self._crowding > 2:
             return None
         poll = self._poll
+        if events := poll(0):
+            return events  # No credit: on a shared core, the peer has just run in our place.
         deadline = perf_counter() + SPIN_SECONDS
         while not (events := poll(0)):
             if perf_counter() > deadline:
