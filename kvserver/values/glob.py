@@ -75,8 +75,12 @@ class Glob:
             piece.finish()
         self._pieces = pieces
         self._shortest = sum(piece.length for piece in pieces)
+        self._sufficient_start = b""
+        """Under a final star, whatever starts like an earlier match is one too."""
 
     def matches(self, subject: bytes) -> bool:
+        if self._sufficient_start and subject.startswith(self._sufficient_start):
+            return True
         pieces = self._pieces
         last = len(pieces) - 1
         if len(subject) < self._shortest or last > MAX_STARS or not pieces[0].starts(subject):
@@ -90,7 +94,11 @@ class Glob:
             if position < 0:
                 return False
             position += pieces[index].length
-        return stop == len(subject) or pieces[last].find(subject, stop, len(subject)) >= 0
+        if stop < len(subject):
+            return pieces[last].find(subject, stop, len(subject)) >= 0
+        if position <= _CACHED_LENGTH:
+            self._sufficient_start = subject[:position]
+        return True
 
 
 def _class_regex(members: bytes, negated: bool) -> bytes:
