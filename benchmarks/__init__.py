@@ -8,7 +8,7 @@ from pathlib import Path
 
 _ROOT = Path(__file__).absolute().parent.parent
 
-# `-m` puts the checkout first, where it would hide a compiled install.
-sys.path.sort(key=lambda entry: Path(entry) == _ROOT)
+# `-m` and uvicorn put the checkout first, where it would hide a compiled install.
+sys.path.sort(key=lambda entry: Path(entry).absolute() == _ROOT)
 # The servers are started as the tests start them.
 sys.path.insert(0, str(_ROOT / "tests"))

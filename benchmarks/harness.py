@@ -2,12 +2,13 @@
 
 import asyncio
 import gc
+import os
 import re
 import statistics
 import tempfile
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -125,6 +126,22 @@ def repeating(call: Callable[[], object]) -> Workload:
             call()
 
     return lambda count: lambda: calls(count)
+
+
+@contextmanager
+def on_one_core(kept_apart: Sequence[Server] = ()) -> Iterator[None]:
+    """Hold this process and those it starts to one core, and `kept_apart` to another, on Linux."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+    if len(cores) < 2:
+        yield
+        return
+    for server in kept_apart:
+        os.sched_setaffinity(server.process.pid, {max(cores)})
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def installed(module: str) -> bool:

@@ -1,14 +1,11 @@
 """What a replica costs its primary, how soon WAIT answers, and how long a full sync takes."""
 
-import os
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import chain
 
-from benchmarks.harness import Bench, micros, print_table, repeating
+from benchmarks.harness import Bench, micros, on_one_core, print_table, repeating
 from benchmarks.sections.persistence import NO_REWRITES, SETS, add_strings, cpu_seconds
 from benchmarks.sections.server import KINDS, PERSISTENCE, redis_benchmark
 from support.links import wait_for_sync
@@ -41,29 +38,14 @@ def cost_cells(bench: Bench, alone: Server, followed: Server, replica: Server, p
     return [f"{without * 1e6:.2f}", f"{with_one * 1e6:.2f}", f"{with_one / without - 1:+.0%}"]
 
 
-@contextmanager
-def core_of_their_own(primaries: list[Server]) -> Iterator[None]:
-    """As on separate hosts, the processes started meanwhile neither preempt nor displace them."""
-    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
-    if len(cores) < 2:
-        yield
-        return
-    for primary in primaries:
-        os.sched_setaffinity(primary.process.pid, {max(cores)})
-    os.sched_setaffinity(0, cores - {max(cores)})
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, cores)
-
-
 def cost_rows(bench: Bench):
     for setup, flags in SETUPS.items():
         for kind in KINDS:
             if not bench.wants(name := f"SET, {kind}, {setup}"):
                 continue
             alone, followed = (bench.start_metered_server(kind, *flags, *AT_ONCE) for _ in range(2))
-            with core_of_their_own([alone, followed]):
+            # As on separate hosts, the replica and the load never displace a primary.
+            with on_one_core(kept_apart=[alone, followed]):
                 replica = start_replica(bench, followed)
                 cells = [cost_cells(bench, alone, followed, replica, depth) for depth in SETS]
             for server in (alone, replica, followed):

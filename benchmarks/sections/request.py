@@ -1,6 +1,8 @@
 """A whole request under gunicorn and uvicorn: the time that each stack adds to a bare page.
 
 Each peer runs with Django's cache sessions and django-ratelimit, over a Unix socket if it can.
+The browser and the workers share one core, and the servers go where they like. Left to the
+scheduler, two identical bare pages differ by as much as half of what a stack adds.
 """
 
 import json
@@ -14,8 +16,18 @@ from http.client import HTTPConnection
 from typing import Any
 
 from django.conf import settings
+from django.core.cache import caches
 
-from benchmarks.harness import Bench, Workload, installed, micros, print_table, repeating, speedup
+from benchmarks.harness import (
+    Bench,
+    Workload,
+    installed,
+    micros,
+    on_one_core,
+    print_table,
+    repeating,
+    speedup,
+)
 from benchmarks.peers import PEERS
 
 BARE, OURS, OURS_ON_REDIS = "bare page", "django_kv", "django_kv on Redis"
@@ -45,7 +57,8 @@ def stacks(bench: Bench) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def row(bench: Bench, server: str) -> list[str]:
-    with ExitStack() as cleanup:
+    caches["default"].get("start")  # The embedded server must not inherit one core.
+    with on_one_core(), ExitStack() as cleanup:
         sites = {
             (name, number): serve(cleanup, server, cache)
             for number, (name, cache) in enumerate(stacks(bench))

@@ -5,7 +5,6 @@ import pytest
 
 from kvserver import busy_poll
 
-
 AT_ONCE, IN_TIME, TOO_LATE = 0, 1, 2
 
 
