@@ -4,6 +4,7 @@ from typing import Final
 
 from kvserver.store.table import Table
 from kvserver.values.base import Value
+from kvserver.values.strings import EditableString
 
 _SLICE: Final = 1000
 # Past this backlog a client that makes garbage waits for it to be freed.
@@ -22,7 +23,8 @@ class Disposal:
         return len(self.values) + sum(table.size for table in self.tables)
 
     def discard(self, value: Value) -> None:
-        if value.length() > _SLICE and self._backlog_memory < _MAX_BACKLOG_MEMORY:
+        has_many_parts = value.length() > _SLICE and not isinstance(value, EditableString)
+        if has_many_parts and self._backlog_memory < _MAX_BACKLOG_MEMORY:
             self.values.append(value)
             self._backlog_memory += value.accounted
 

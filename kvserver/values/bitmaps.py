@@ -70,13 +70,13 @@ def find_bit(data: Bits, bit: int, start: int, stop: int) -> int:
 
 def combine(operation: int, sources: list[Bits]) -> bytearray:
     """Short sources count as padded with zeros. NOT takes one source."""
-    if operation == NOT:
-        return bytearray(sources[0]).translate(_INVERTED)
     length = max([len(source) for source in sources])
     result = bytearray(length)
     for low in range(0, length, _BLOCK):
         size = min(_BLOCK, length - low)
         block = _words(sources[0], low, size)
+        if operation == NOT:
+            block = block.translate(_INVERTED)
         for source in sources[1:]:
             block = _combine_words(operation, block, _words(source, low, size))
         result[low : low + size] = block[:size]

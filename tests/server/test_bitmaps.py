@@ -78,3 +78,9 @@ def test_bitfield_refusals(both):
         BITFIELD_RO k SET u8 0 1
     """)
     assert both("EXISTS", "k") == 0
+
+
+def test_a_replaced_bitmap_is_freed_at_once(start_server):
+    wire = start_server().connect()
+    replies = wire.pipeline([("SETBIT", "a", 80_000, 1), ("DEL", "a"), ("INFO", "memory")])
+    assert b"lazyfree_pending_objects:0\r" in replies[-1]
