@@ -104,7 +104,7 @@ class Connections:
         return True
 
     def flush(self) -> None:
-        """First the AOF, then invalidations, then the rest.
+        """First the AOF, then invalidations and replicas, then the rest.
 
         So whoever sees a reply knows that the write is in the file, and that every local cache
         on this machine can already tell that its copy is stale.
