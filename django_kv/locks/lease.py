@@ -61,7 +61,7 @@ class Lease(ABC):
         give_up = sent + wait
         busy_ms, replicated = yield from self.write(self.attempt())
         self.answered = True
-        while busy_ms or not (self.begin(sent, replicated) or (yield from self.refresh(self.ttl))):
+        while busy_ms or not (yield from self.begin(sent, replicated)):
             sent = monotonic()
             if sent >= give_up:
                 return False
@@ -77,18 +77,18 @@ class Lease(ABC):
                 busy_ms, replicated = yield from self.write(self.attempt())
         return True
 
-    def begin(self, sent: float, replicated: bool) -> bool:
-        """Start a hold that the server granted at some time after `sent`.
-
-        False after a long wait or a pause: only the server knows what is left, so `refresh`.
-        """
+    def begin(self, sent: float, replicated: bool) -> Steps[bool]:
+        """Start a hold that the server granted at some time after `sent`."""
         self.require(replicated)
         self.deadline = sent + self.ttl
-        return monotonic() - sent < self.ttl / 100
+        if monotonic() - sent < self.ttl / 100:
+            return True
+        # After a long wait or a pause, only the server knows how much of the lease is left.
+        return (yield from self._prolong(self.ttl))
 
     def extend(self, seconds: float) -> Steps[bool]:
         """Make the lease last at least `seconds` more, unless it is lost."""
-        if not self.lost and not (yield from self.refresh(seconds)):
+        if not self.lost and not (yield from self._prolong(seconds)):
             self.mark_lost()
         return not self.lost
 
@@ -105,7 +105,7 @@ class Lease(ABC):
         if not replicated:
             raise Unavailable(f"No replica acknowledged the lock {self.name!r} in time.")
 
-    def refresh(self, seconds: float) -> Steps[bool]:
+    def _prolong(self, seconds: float) -> Steps[bool]:
         sent = monotonic()
         held, replicated = yield from self.write(self.prolong(seconds))
         if held:

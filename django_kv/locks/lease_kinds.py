@@ -22,10 +22,11 @@ _ACQUIRE_PERMIT: Final = lua.load("allow_oom", "semaphore", "semaphore_acquire")
 _EXTEND_PERMIT: Final = lua.load("allow_oom", "semaphore", "semaphore_extend")
 _RELEASE_PERMIT: Final = lua.load("allow_oom", "semaphore", "wake", "semaphore_release")
 
+_hostname: Final = cache(socket.gethostname)
 
-@cache
-def _holder(pid: int) -> str:
-    return f"{socket.gethostname()}:{pid}"
+
+def _holder() -> str:
+    return f"{_hostname()}:{os.getpid()}"
 
 
 class LockLease(Lease):
@@ -34,7 +35,7 @@ class LockLease(Lease):
 
     def take(self, wait: float) -> Steps[bool]:
         sent = time.monotonic()
-        value = f"{self.token} {time.time_ns() // 1_000_000} {_holder(os.getpid())}"
+        value = f"{self.token} {time.time_ns() // 1_000_000} {_holder()}"
         claim: Command[object] = Write("SET", self.key, value, "NX", "PX", milliseconds(self.ttl))
         try:
             taken, replicated = yield from self.write(claim)
@@ -44,14 +45,14 @@ class LockLease(Lease):
                 raise
         else:
             self.answered = True
-            if taken and (self.begin(sent, replicated) or (yield from self.refresh(self.ttl))):
+            if taken and (yield from self.begin(sent, replicated)):
                 return True
             if not wait:
                 return False
         return (yield from super().take(wait))
 
     def attempt(self) -> Command[int]:
-        return _ACQUIRE([self.key], [self.token, milliseconds(self.ttl), _holder(os.getpid())])
+        return _ACQUIRE([self.key], [self.token, milliseconds(self.ttl), _holder()])
 
     def prolong(self, seconds: float) -> Command[int]:
         return _EXTEND([self.key], [self.token, milliseconds(seconds)], idempotent=True)
@@ -71,10 +72,10 @@ class AdoptedLease(LockLease):
 
     def take(self, wait: float) -> Steps[bool]:
         sent = time.monotonic()
-        arguments = self.handed_token, milliseconds(self.ttl), self.token, _holder(os.getpid())
+        arguments = self.handed_token, milliseconds(self.ttl), self.token, _holder()
         taken, replicated = yield from self.write(_ADOPT([self.key], arguments))
         self.answered = True
-        if taken and (self.begin(sent, replicated) or (yield from self.refresh(self.ttl))):
+        if taken and (yield from self.begin(sent, replicated)):
             return True
         raise LockLost(f"The token no longer holds the lock {self.name!r}.")
 

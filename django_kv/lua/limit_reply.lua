@@ -3,6 +3,6 @@ local remaining = charged and least_left - cost or least_left
 return {
   tightest,
   remaining > 0 and remaining or 0,
-  longest_wait == 1 / 0 and -1 or longest_wait,
+  longest_wait == math.huge and -1 or longest_wait,
   remaining < tightest and its_reset or 0,
 }

@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 from django.http import HttpRequest
 
 from django_kv.ratelimit.addresses import client_network, meta_name
-from django_kv.ratelimit.limiter import Key
-from django_kv.ratelimit.meter import digest
+from django_kv.ratelimit.meter import Key, digest
 
 KeyFunction: TypeAlias = Callable[[Any], Key | None]
 

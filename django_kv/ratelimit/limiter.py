@@ -3,16 +3,14 @@
 from functools import lru_cache
 from typing import Literal, TypeAlias, get_args
 from urllib.parse import quote
-from uuid import UUID
 
 from django_kv import lua
 from django_kv.ratelimit.decision import Decision
-from django_kv.ratelimit.meter import Meter
+from django_kv.ratelimit.meter import Key, Meter
 from django_kv.ratelimit.rates import parse_rates
 from django_kv.transport import get_client
 
 Algorithm: TypeAlias = Literal["sliding_log", "fixed_window", "sliding_counter", "token_bucket"]
-Key: TypeAlias = str | int | UUID
 
 _SCRIPTS = {name: lua.load("limit", f"limit_{name}", "limit_reply") for name in get_args(Algorithm)}
 _SCRIPTS_FOR_FULL_MEMORY = {

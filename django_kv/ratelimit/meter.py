@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from typing import Final
+from typing import Final, TypeAlias
 from uuid import UUID
 
 from django_kv.exceptions import ReplyError
@@ -10,6 +10,8 @@ from django_kv.ratelimit.decision import Decision
 from django_kv.ratelimit.rates import MAX_LIMIT
 from django_kv.transport import Client, Command, Script, Steps
 from django_kv.transport.commands import Argument
+
+Key: TypeAlias = str | int | UUID
 
 LONGEST_KEY: Final = 200
 
@@ -25,7 +27,7 @@ class Meter:
         self._script_for_full_memory = script_for_full_memory
         self._start = start
 
-    def hit(self, client: Client, key: object, cost: object) -> Steps[Decision]:
+    def hit(self, client: Client, key: Key, cost: int) -> Steps[Decision]:
         stored, units = self._stored_key(client, key), checked_cost(cost)
         try:
             decision: Decision = yield self._command(self.script, stored, units, units != 0)
@@ -36,14 +38,14 @@ class Meter:
             decision = yield self._command(self._script_for_full_memory, stored, units, True)
         return decision
 
-    def peek(self, client: Client, key: object, cost: object = 1) -> Command[Decision]:
+    def peek(self, client: Client, key: Key, cost: int = 1) -> Command[Decision]:
         return self._command(self.script, self._stored_key(client, key), checked_cost(cost), False)
 
-    def reset(self, client: Client, key: object) -> Command[int]:
+    def reset(self, client: Client, key: Key) -> Command[int]:
         stored = self._stored_key(client, key)
         return Command("DEL", stored, key=stored)
 
-    def _stored_key(self, client: Client, key: object) -> str:
+    def _stored_key(self, client: Client, key: Key) -> str:
         if not isinstance(key, (str, int, UUID)):
             raise TypeError(f"A limiter's key must be a string, integer or UUID, not {key!r}.")
         text = str(key)
@@ -65,7 +67,7 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
-def checked_cost(cost: object) -> int:
+def checked_cost(cost: int) -> int:
     if not isinstance(cost, int) or cost < 0:
         raise ValueError(f"The cost must be a whole number from 0 up, not {cost!r}.")
     return int(cost) if cost <= MAX_LIMIT else MAX_LIMIT + 1

@@ -26,8 +26,8 @@ from django_kv.exceptions import ReplyError, Unavailable
 from django_kv.project import setting
 from django_kv.ratelimit.decision import Decision
 from django_kv.ratelimit.keys import KeyFunction, key_function, reads_user
-from django_kv.ratelimit.limiter import Algorithm, Key, RateLimiter, checked_algorithm
-from django_kv.ratelimit.meter import checked_cost
+from django_kv.ratelimit.limiter import Algorithm, RateLimiter, checked_algorithm
+from django_kv.ratelimit.meter import Key, checked_cost
 from django_kv.ratelimit.rates import parse_rates
 from django_kv.transport import Steps, get_client
 

@@ -5,6 +5,7 @@ import inspect
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
+from types import GeneratorType
 from typing import Any, TypeVar
 
 from django_kv.conf import Config
@@ -179,12 +180,14 @@ class Client:
             except BaseException as error:
                 resume, value = steps.throw, error
 
-    def _expand(self, operation: Routing[Any] | Batch | Primaries) -> Routing[Any]:
+    def _expand(self, operation: object) -> Routing[Any]:
+        if isinstance(operation, GeneratorType):
+            return operation
         if isinstance(operation, Batch):
             return self._deliver(operation)
         if isinstance(operation, Primaries):
             return self._router.primaries()
-        return operation
+        raise TypeError(f"{type(operation).__name__} is not an operation.")
 
     def _reroute(self, command: Command[T], error: KVError | None) -> Routing[T]:
         """Take the long way with a command whose first try failed or was not possible."""

@@ -48,9 +48,7 @@ class _Options:
 
     def parse(self, options: Arguments, is_set: bool) -> None:
         while options.remaining:
-            word = options.take()
-            if word not in (b"NX", b"PX"):  # what `add` and locks send
-                word = word.upper()
+            word = options.keyword()
             if word in (b"EX", b"PX", b"EXAT", b"PXAT"):
                 self.lifetime = _exclusive(self.lifetime, word)
                 self.amount = options.take()

@@ -162,7 +162,7 @@ class Connection(Client):
             self.enforce_output_limit()
 
     def flush_first(self) -> None:
-        self.connections.invalidated.append(self)
+        self.connections.urgent.append(self)
 
     def cork(self, on: bool) -> None:
         if sys.platform == "linux" and not (self.is_unix or self.closed):

@@ -28,7 +28,8 @@ class Connections:
         self.runnable: list[Connection] = []
         self.woken: list[Connection] = []
         self.unflushed: list[Connection] = []
-        self.invalidated: list[Connection] = []
+        self.urgent: list[Connection] = []
+        """Those with invalidations or a replica's stream, which leave before any reply."""
         self.awaits_room = False
         """A socket has filled up, and the loop has yet to learn that it must watch for room."""
         loop = gevent.get_hub().loop
@@ -114,13 +115,13 @@ class Connections:
             engine.tracking.send_broadcasts()
         for task in engine.before_output:
             task()
-        if self.invalidated:
-            invalidated, self.invalidated = self.invalidated, []
+        if self.urgent:
+            urgent, self.urgent = self.urgent, []
             # One that also holds replies may be the writer, so it waits for those that do not.
-            for connection in invalidated:
+            for connection in urgent:
                 if connection.output.size <= connection.pushed:
                     connection.flush()
-            for connection in invalidated:
+            for connection in urgent:
                 connection.flush()
         if self.unflushed:
             unflushed, self.unflushed = self.unflushed, []

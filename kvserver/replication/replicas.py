@@ -192,4 +192,5 @@ class Replicas:
                 client.enforce_output_limit()
             elif replica.state == ONLINE and replica.wants_stream:
                 self.send(replica, data)
+                # Before any reply, so that an answered write is the kernel's if we die.
                 client.flush_first()
