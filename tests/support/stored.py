@@ -2,6 +2,7 @@
 
 import random
 import subprocess
+from operator import itemgetter
 
 from support.programs import require
 from support.servers import wait_until
@@ -82,7 +83,8 @@ def run_all(wire, commands):
 def wait_for_children(wire):
     """Returns INFO's persistence section."""
     busy = ["rdb_bgsave_in_progress", "aof_rewrite_in_progress", "aof_rewrite_scheduled"]
-    wait_until(lambda: {wire.info("persistence")[field] for field in busy} == {"0"})
+    # One INFO for all three: between two, a rewrite can go from scheduled to in progress.
+    wait_until(lambda: set(itemgetter(*busy)(wire.info("persistence"))) == {"0"})
     return wire.info("persistence")
 
 
