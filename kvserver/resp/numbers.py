@@ -5,6 +5,8 @@ import re
 from decimal import Context, Decimal, InvalidOperation
 from typing import Final
 
+from mypy_extensions import i64
+
 from kvserver.resp.errors import NOT_A_FLOAT, NOT_AN_INTEGER, CommandError
 
 INT64_MAX: Final = 2**63 - 1
@@ -12,6 +14,7 @@ INT64_MIN: Final = -(2**63)
 
 _MINUS: Final = 45
 _ZERO: Final = 48
+_SURE_TO_FIT: Final = 18
 _HEX_FLOAT: Final = re.compile(rb"[-+]?0x(?>[0-9a-f]+\.?[0-9a-f]*|\.[0-9a-f]+)(p[-+]?\d+)?", re.I)
 _WRITTEN_ZERO: Final = re.compile(rb"[-+]?(0x)?[0.]*([ep].*)?", re.I)
 
@@ -29,15 +32,18 @@ def parse_int(data: bytes) -> int | None:
     start = 1 if data[0] == _MINUS else 0
     if start == length or (data[start] == _ZERO and length > 1):
         return None
-    value = 0
+    # Compiled, a plain int is multiplied as an object from 2**30 up, which every timestamp is.
+    value: i64 = 0
     for index in range(start, length):
-        digit = data[index] - _ZERO
+        digit: i64 = data[index] - _ZERO
         if digit < 0 or digit > 9:
             return None
-        value = value * 10 + digit
-    if start:
-        value = -value
-    return value if length < 19 or INT64_MIN <= value <= INT64_MAX else None
+        if length <= _SURE_TO_FIT:
+            value = value * 10 + digit
+    if length <= _SURE_TO_FIT:
+        return int(-value if start else value)
+    long = int(data)
+    return long if INT64_MIN <= long <= INT64_MAX else None
 
 
 def to_int(data: bytes, error: str = NOT_AN_INTEGER) -> int:
