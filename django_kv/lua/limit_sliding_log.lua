@@ -9,15 +9,16 @@ local function entry(index)
   end
 end
 
--- Finds the run of entries that pass `test`, from the head (step 1) or the tail (step -1), in a
--- number of reads that is logarithmic in its length. `last` is that end's entry, which passes.
+-- Finds the run of entries from the head (step 1) whose `field` is at most `bound`, or from the tail
+-- (step -1) whose `field` is above it, in a number of reads that is logarithmic in its length.
+-- `last` is that end's entry, which is in the run.
 -- Returns the run's length, its last entry, and the entry beyond it.
-local function run(last, step, test)
+local function run(last, step, field, bound)
   local passed, failed, beyond = 1, math.huge, nil
   while passed + 1 < failed do
     local nth = math.min(2 * passed, math.floor((passed + failed) / 2))
     local found = entry(step > 0 and nth - 1 or -nth)
-    if found and test(found) then
+    if found and (found[field] <= bound) == (step > 0) then
       passed, last = nth, found
     else
       failed, beyond = nth, found
@@ -36,9 +37,9 @@ for i = 3, #args, 2 do
   local first, _ = oldest, nil
   if oldest and oldest.at <= start then
     if is_longest then
-      expired, _, first = run(oldest, 1, function(each) return each.at <= start end)
+      expired, _, first = run(oldest, 1, 'at', start)
     elseif newest.at > start then
-      _, first = run(newest, -1, function(each) return each.at > start end)
+      _, first = run(newest, -1, 'at', start)
     else
       first = nil
     end
@@ -48,7 +49,7 @@ for i = 3, #args, 2 do
     -- There is room once the hit that brought the total to `needed` has left the window.
     local needed = total + cost - limit
     if first.after < needed then
-      _, first = run(newest, -1, function(each) return each.after >= needed end)
+      _, first = run(newest, -1, 'after', needed - 1)
     end
     wait = first.at - start
   end

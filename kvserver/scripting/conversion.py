@@ -1,8 +1,9 @@
 """Lua's values as arguments and replies, and replies as Lua's values."""
 
 import math
+from collections.abc import Callable
 from hashlib import sha1
-from typing import Final
+from typing import Final, TypeAlias
 
 import hiredis
 
@@ -22,7 +23,9 @@ from kvserver.resp.replies import (
     Verbatim,
 )
 from kvserver.resp.text import to_bytes
-from kvserver.scripting.heap import Heap
+
+MakeTable: TypeAlias = Callable[[object], object]
+"""From a list or dict of Lua values."""
 
 _LARGEST_WHOLE: Final = 2**62
 
@@ -55,8 +58,7 @@ def scalar_to_reply(value: object, resp3: bool) -> Reply:
     return value
 
 
-def reply_to_lua(heap: Heap, reply: Reply, resp3: bool) -> object:
-    """The heap's limit must be lifted."""
+def reply_to_lua(table: MakeTable, reply: Reply, resp3: bool) -> object:
     if isinstance(reply, bytes):
         return reply
     if isinstance(reply, int):
@@ -64,54 +66,55 @@ def reply_to_lua(heap: Heap, reply: Reply, resp3: bool) -> object:
     if reply is None or reply is NULL_ARRAY:
         return None if resp3 else False
     if isinstance(reply, list):
-        return heap.table(_each_to_lua(heap, reply, resp3))
+        return table(_each_to_lua(table, reply, resp3))
     if isinstance(reply, float):
-        return heap.table({b"double": reply}) if resp3 else format_float(reply)
+        return table({b"double": reply}) if resp3 else format_float(reply)
     if isinstance(reply, Aggregate):
-        return _aggregate_to_lua(heap, reply, resp3)
-    return _rare_to_lua(heap, reply, resp3)
+        return _aggregate_to_lua(table, reply, resp3)
+    return _rare_to_lua(table, reply, resp3)
 
 
-def _each_to_lua(heap: Heap, replies: list[Reply], resp3: bool) -> list[object]:
+def _each_to_lua(table: MakeTable, replies: list[Reply], resp3: bool) -> list[object]:
     return [
-        reply if isinstance(reply, bytes) else reply_to_lua(heap, reply, resp3) for reply in replies
+        reply if isinstance(reply, bytes) else reply_to_lua(table, reply, resp3)
+        for reply in replies
     ]
 
 
-def _aggregate_to_lua(heap: Heap, reply: Aggregate, resp3: bool) -> object:
-    items = _each_to_lua(heap, reply.items, resp3)
+def _aggregate_to_lua(table: MakeTable, reply: Aggregate, resp3: bool) -> object:
+    items = _each_to_lua(table, reply.items, resp3)
     if resp3 and isinstance(reply, Map):
-        return heap.table({b"map": heap.table(dict(zip(items[::2], items[1::2], strict=True)))})
+        return table({b"map": table(dict(zip(items[::2], items[1::2], strict=True)))})
     if resp3 and isinstance(reply, Members):
-        return heap.table({b"set": heap.table(dict.fromkeys(items, True))})
+        return table({b"set": table(dict.fromkeys(items, True))})
     if resp3 and isinstance(reply, Pairs):
-        items = [heap.table(items[index : index + 2]) for index in range(0, len(items), 2)]
-    return heap.table(items)
+        items = [table(items[index : index + 2]) for index in range(0, len(items), 2)]
+    return table(items)
 
 
-def _rare_to_lua(heap: Heap, reply: Reply, resp3: bool) -> object:
+def _rare_to_lua(table: MakeTable, reply: Reply, resp3: bool) -> object:
     if isinstance(reply, Status):
-        return heap.table({b"ok": reply.text})
+        return table({b"ok": reply.text})
     if isinstance(reply, CommandError):
         error: dict[bytes, object] = {b"err": Status(reply.message).text}
         if reply.counted:
             error[b"ignore_error_stats_update"] = True
-        return heap.table(error)
+        return table(error)
     if isinstance(reply, str):
         return to_bytes(reply)
     if isinstance(reply, dict):
-        return reply_to_lua(heap, Map([part for pair in reply.items() for part in pair]), resp3)
+        return reply_to_lua(table, Map([part for pair in reply.items() for part in pair]), resp3)
     if isinstance(reply, Boolean):
         return reply.value if resp3 else int(reply.value)
     if isinstance(reply, BigNumber):
-        return heap.table({b"big_number": reply.digits}) if resp3 else reply.digits
+        return table({b"big_number": reply.digits}) if resp3 else reply.digits
     if isinstance(reply, Verbatim):
         if not resp3:
             return reply.data
-        text = heap.table({b"string": reply.data, b"format": reply.kind})
-        return heap.table({b"verbatim_string": text})
+        text = table({b"string": reply.data, b"format": reply.kind})
+        return table({b"verbatim_string": text})
     if isinstance(reply, Encoded):
-        return reply_to_lua(heap, _decode(reply.resp3 if resp3 else reply.resp2), resp3)
+        return reply_to_lua(table, _decode(reply.resp3 if resp3 else reply.resp2), resp3)
     raise TypeError(f"{type(reply).__name__} is not a reply")
 
 

@@ -14,9 +14,11 @@ from kvserver.resp.numbers import to_int
 from kvserver.resp.replies import OK, Encoded, Reply, Status
 from kvserver.resp.text import to_bytes, to_text
 from kvserver.scripting.arguments import ScriptError
-from kvserver.scripting.conversion import reply_to_lua, scalar_to_reply, to_arguments
+from kvserver.scripting.conversion import MakeTable, reply_to_lua, scalar_to_reply, to_arguments
 from kvserver.scripting.execution import STOP_MESSAGES, Execution, Script
 from kvserver.scripting.heap import MAX_DIRECT_VALUES, MEMORY_LIMIT, Heap, closed
+from kvserver.scripting.translation.operations import GiveUp
+from kvserver.scripting.translation.translator import Translator
 
 # The shapes in which a reply crosses, as numbered in lua/redis.lua, replies.lua and main.lua.
 _STATUS: Final = 1
@@ -42,13 +44,18 @@ _TAIL_CALL: Final = re.compile(
 
 
 class Interpreter:
-    def __init__(self, execution: Execution, for_functions: bool) -> None:
+    def __init__(self, execution: Execution, translator: Translator | None) -> None:
+        """Functions have no translator: their code is a closure within a library."""
         from kvserver.scripting.host import Host  # slow to import
 
         self.execution = execution
-        self.for_functions = for_functions
+        self.for_functions = translator is None
         heap = self.heap = Heap()
         self.host = Host(execution, heap)
+        self._make_table: MakeTable = heap.table
+        self._translator = translator
+        self._replay: list[Reply] = []
+        """Replies that a translation had when it gave up, last first."""
         directory = Path(scripting.__file__).with_name("lua")
         sources = {name.encode(): (directory / f"{name}.lua").read_bytes() for name in _MODULES}
         entries = heap.execute(
@@ -143,11 +150,22 @@ class Interpreter:
         self, caller: Client, script: Script, args: list[bytes], key_count: int, read_only: bool
     ) -> Reply:
         """`args` is the whole request, whose keys start at index 3."""
-        execution = self.execution
-        execution.begin(caller, script, args, read_only, self.for_functions)
+        self.execution.begin(caller, script, args, read_only, self.for_functions)
         size = 0
         for arg in args:
             size += len(arg) + _STRING_OVERHEAD
+        translator = self._translator
+        try:
+            if translator is not None and translator.takes(script):
+                try:
+                    return translator.run(script, args, key_count, size)
+                except GiveUp:
+                    self._replay = translator.give_up(script)
+            return self._run_in_lua(script, args, key_count, size)
+        finally:
+            self.execution.end()
+
+    def _run_in_lua(self, script: Script, args: list[bytes], key_count: int, size: int) -> Reply:
         try:
             if len(args) <= _MAX_DIRECT_ARGUMENTS and self.heap.fits(size):
                 values: list[object] = [script.body, key_count]
@@ -156,12 +174,12 @@ class Interpreter:
             else:
                 result = self._run_large(script, args, key_count, size)
         except Exception as problem:
-            execution.end()
             raise self._recover(problem) from None
-        execution.end()
+        finally:
+            self._replay.clear()
         if isinstance(result, tuple):
             return self._shaped_reply(script, list(result))
-        return scalar_to_reply(result, execution.client.resp3)
+        return scalar_to_reply(result, self.execution.client.resp3)
 
     def _run_large(self, script: Script, args: list[bytes], key_count: int, size: int) -> object:
         heap = self.heap
@@ -216,7 +234,8 @@ class Interpreter:
     def _call(self, values: tuple[object, ...]) -> object:
         reply: Reply
         try:
-            reply = self.execution.call(to_arguments(values))
+            args = to_arguments(values)
+            reply = self._replay.pop() if self._replay else self.execution.call(args)
         except CommandError as error:
             reply = error.with_traceback(None)
         resp3 = self.execution.client.resp3
@@ -224,7 +243,7 @@ class Interpreter:
             if self.heap.fits(len(reply)):
                 return reply
         elif isinstance(reply, int) or reply is None:
-            return reply_to_lua(self.heap, reply, resp3)
+            return reply_to_lua(self._make_table, reply, resp3)
         elif reply is OK:
             return True
         elif isinstance(reply, Status):
@@ -244,7 +263,7 @@ class Interpreter:
                 size += len(reply)
                 parts.append(reply)
             elif isinstance(reply, int) or reply is None:
-                parts.append(reply_to_lua(self.heap, reply, resp3))
+                parts.append(reply_to_lua(self._make_table, reply, resp3))
             else:
                 return None
         return tuple(parts) if self.heap.fits(size) else None
@@ -253,7 +272,7 @@ class Interpreter:
         heap = self.heap
         heap.lift_limit()
         try:
-            box = heap.table([reply_to_lua(heap, reply, resp3)])
+            box = heap.table([reply_to_lua(self._make_table, reply, resp3)])
             heap.require(0)
         except MemoryError:
             return (None, _NO_MEMORY)
@@ -273,7 +292,7 @@ class Interpreter:
             except ScriptError as problem:
                 return heap.table([to_bytes(str(problem))])
             except CommandError as error:
-                return heap.table([reply_to_lua(heap, error, False)])
+                return heap.table([reply_to_lua(self._make_table, error, False)])
         except MemoryError:
             return None
         except Exception:

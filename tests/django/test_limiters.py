@@ -23,18 +23,13 @@ def algorithm(request, kv_client):
 class Clocked:
     """A limiter whose real script reads a clock that the test moves, in milliseconds."""
 
-    SHIM = b"""
-        local clock, real = table.remove(ARGV), redis
-        local redis = {call = function(name, ...)
-          if name == 'TIME' then return {clock:sub(1, -4), clock:sub(-3) .. '000'} end
-          return real.call(name, ...)
-        end}
-    """
+    # Simple enough for kvserver to translate, as it does the real one.
+    SHIM = b"local clock, ARGV = {ARGV[3], ARGV[4]}, {ARGV[1], ARGV[2], unpack(ARGV, 5)}\n"
 
     def __init__(self, rate, algorithm):
         self.limiter = RateLimiter(rate, algorithm=algorithm)
         meter = self.limiter.meter
-        meter.script = Script(self.SHIM + meter.script.source)
+        meter.script = Script(self.SHIM + meter.script.source.replace(b"call('TIME')", b"clock"))
         self.rates = meter.rates
         self.start = int(time.time() + 3600) * 1000
         self.now = 0
@@ -46,7 +41,8 @@ class Clocked:
         return self._at_the_time().peek("k", cost)
 
     def _at_the_time(self):
-        self.limiter.meter.rates = (*self.rates, b"%d" % (self.start + self.now))
+        seconds, milliseconds = divmod(self.start + self.now, 1000)
+        self.limiter.meter.rates = (b"%d" % seconds, b"%d" % (milliseconds * 1000), *self.rates)
         return self.limiter
 
 

@@ -1,0 +1,144 @@
+"""Runs a translated script, within an allowance that bounds both its time and its memory."""
+
+import math
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Final
+
+from kvserver.resp.errors import CommandError
+from kvserver.resp.numbers import format_float
+from kvserver.resp.replies import OK, Reply
+from kvserver.scripting.conversion import MakeTable, reply_to_lua, scalar_to_reply
+from kvserver.scripting.execution import Execution, Translation
+from kvserver.scripting.translation import operations
+from kvserver.scripting.translation.operations import GiveUp, Matches, sequence, whole
+
+# In bytes of strings. Nothing can interrupt a run, and its calls must not fill Python's stack.
+_ALLOWANCE: Final = 2**20
+_STEP_COST: Final = _ALLOWANCE // 256
+_COMMAND_COST: Final = 256
+_ITEM_COST: Final = 64
+
+_OPERATIONS: Final = """c_string ceil digits equal finite floor give_up greater index length
+    lesser modulo next_match number_at to_number to_string tonumber"""
+_METHODS: Final = "call charged count gmatch match step substring unpack"
+
+_regex: Final[Callable[[bytes], re.Pattern[bytes]]] = lru_cache(maxsize=1024)(re.compile)
+
+
+class Runtime:
+    def __init__(self, execution: Execution) -> None:
+        self.replies: list[Reply] = []
+        """Of the commands that the current run has called."""
+        self._execution = execution
+        self._allowance = 0
+        self._make_table: MakeTable = self._table
+        self._globals: dict[str, object] = {"__builtins__": {}, "inf": math.inf}
+        self._globals.update(bytes=bytes, dict=dict, float=float, type=type)
+        self._globals.update({name: getattr(operations, name) for name in _OPERATIONS.split()})
+        self._globals.update({name: getattr(self, name) for name in _METHODS.split()})
+
+    def load(self, source: str) -> Translation:
+        defined: dict[str, Translation] = {}
+        exec(source, self._globals, defined)
+        return defined["script"]
+
+    def run(self, translation: Translation, args: list[bytes], key_count: int, size: int) -> Reply:
+        """`args` is the whole request, of `size` bytes. Raises GiveUp."""
+        self.replies.clear()
+        self._allowance = _ALLOWANCE
+        self._spend(size)
+        try:
+            results = translation(args[3 : 3 + key_count], args[3 + key_count :])
+        except ZeroDivisionError:
+            raise GiveUp from None
+        return _to_reply(results[0] if results else None)
+
+    def call(self, values: list[object]) -> object:
+        if not values:
+            raise GiveUp
+        self._spend(_COMMAND_COST)
+        args = [value if isinstance(value, bytes) else _to_argument(value) for value in values]
+        reply = self._execution.call(args)
+        self.replies.append(reply)
+        if isinstance(reply, bytes):
+            return self.charged(reply)
+        if isinstance(reply, int):
+            return float(reply)
+        if isinstance(reply, CommandError):
+            raise GiveUp
+        return reply_to_lua(self._make_table, reply, False)
+
+    def step(self) -> None:
+        self._spend(_STEP_COST)
+
+    def count(self, start: float, limit: float, stride: float) -> list[float]:
+        """The values of a `for` loop, with the rounding of Lua's own."""
+        values = []
+        value = start - stride + stride
+        while value <= limit if stride > 0 else limit <= value:
+            self.step()
+            values.append(value)
+            value += stride
+        return values
+
+    def charged(self, text: bytes) -> bytes:
+        self._spend(len(text))
+        return text
+
+    def substring(self, text: bytes, first: float, last: float) -> bytes:
+        start, end = whole(first), whole(last)
+        if end < 0:
+            end = max(len(text) + end + 1, 0)
+        return self.charged(text[start - 1 if start > 0 else start : end])
+
+    def match(self, text: bytes, regex: bytes) -> object:
+        self._spend(len(text) * len(regex))
+        found = _regex(regex).search(text)
+        return (None,) if found is None else found.groups()
+
+    def gmatch(self, text: bytes, regex: bytes) -> Matches:
+        self._spend(len(text) * len(regex) * _ITEM_COST)
+        return Matches(_regex(regex).findall(text))
+
+    def unpack(self, table: object, start: float) -> object:
+        items, position = sequence(table), whole(start)
+        if position < 1 or position > len(items) + 1:
+            raise GiveUp
+        # Costed so that this gives up long before Lua's stack would be full.
+        self._spend(len(items) * _COMMAND_COST)
+        return tuple(items[position - 1 :])
+
+    def _table(self, items: object) -> object:
+        if isinstance(items, list):
+            for position, item in enumerate(items):
+                self._spend(_ITEM_COST + (len(item) if isinstance(item, bytes) else 0))
+                if isinstance(item, int) and not isinstance(item, bool):
+                    items[position] = float(item)
+        return items
+
+    def _spend(self, cost: int) -> None:
+        self._allowance -= cost
+        if self._allowance < 0:
+            raise GiveUp
+
+
+def _to_argument(value: object) -> bytes:
+    if not isinstance(value, float):
+        raise GiveUp
+    return format_float(value + 0.0)  # lupa has no negative zero either
+
+
+def _to_reply(result: object) -> Reply:
+    if isinstance(result, list):
+        return [_to_scalar(item) for item in sequence(result)]
+    return OK if isinstance(result, dict) and result == {b"ok": b"OK"} else _to_scalar(result)
+
+
+def _to_scalar(value: object) -> Reply:
+    if isinstance(value, float):
+        return whole(value)
+    if isinstance(value, (bytes, bool)) or value is None:
+        return scalar_to_reply(value, False)
+    raise GiveUp
