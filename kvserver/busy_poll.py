@@ -18,7 +18,9 @@ SPIN_SECONDS: Final = 100e-6
 _MISS_COST: Final = 128
 _HIT_CREDIT: Final = 43
 _MAX_CREDIT: Final = 4 * _MISS_COST
-_WAITS_PER_LOOK: Final = 64
+# A look at the load costs as much as a request, and each passing kernel thread is a false alarm.
+_WAITS_PER_LOOK: Final = 256
+_WAITS_PER_LOOK_IF_CROWDED: Final = 64
 _CORES: Final = os.cpu_count() or 1
 
 
@@ -47,10 +49,7 @@ class BusyPoll:
             self._credit += 1
             return None
         if not self._waits_until_look:
-            self._waits_until_look = _WAITS_PER_LOOK
-            self._crowding = (
-                min(self._crowding + 2, 8) if cores_are_taken() else self._crowding // 2
-            )
+            self._look_at_the_load()
         self._waits_until_look -= 1
         # One look may catch a kernel thread passing by, or a full machine's rare free moment.
         if self._crowding > 2:
@@ -66,3 +65,8 @@ class BusyPoll:
         if self._credit < _MAX_CREDIT:
             self._credit += _HIT_CREDIT
         return events
+
+    def _look_at_the_load(self) -> None:
+        self._crowding = min(self._crowding + 2, 8) if cores_are_taken() else self._crowding // 2
+        is_crowded = self._crowding > 2
+        self._waits_until_look = _WAITS_PER_LOOK_IF_CROWDED if is_crowded else _WAITS_PER_LOOK

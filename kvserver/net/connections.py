@@ -17,7 +17,7 @@ BUSY_POLL: Final = Flag(
 )
 
 _LOWEST_PRIORITY: Final = -2
-_RUN_SECONDS: Final = 0.0005
+_RUN_SECONDS: Final = 0.001
 
 
 class Connections:
