@@ -22,7 +22,8 @@ SERVER = {
     "store": "*",
     "engine": """admission blocking changes client command effects engine gates keyspec monitor
         pubsub slowlog stats tracking transactions acl/registry acl/selector acl/user""",
-    "scripting": "arguments cache cjson cmsgpack conversion execution flags heap interpreter",
+    "scripting": """arguments cache cjson cmsgpack conversion execution flags heap interpreter
+        translation/operations translation/runtime translation/translator""",
     "persistence": "appender rdb_file replay",
     "replication": "applier backlog history pacer replicas waiting",
     "commands": """bitmaps clock elements expiry fields geo_search hashes hyperloglog keys list_pops
@@ -31,7 +32,7 @@ SERVER = {
     "net": "connection connections limits",
 }
 # Only what no two threads change, and no generator: see docs/client-design.md.
-CLIENT = {".": "keys", "transport": "commands packing", "cache": "codec"}
+CLIENT = {".": "keys", "transport": "commands packing", "cache": "codec", "ratelimit": "meter"}
 
 
 def can_compile() -> bool:

@@ -1,14 +1,15 @@
 """Counts hits against one or several rates, in one atomic script."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Literal, TypeAlias, get_args
 from urllib.parse import quote
 
 from django_kv import lua
+from django_kv.exceptions import ReplyError
 from django_kv.ratelimit.decision import Decision
 from django_kv.ratelimit.meter import Key, Meter
 from django_kv.ratelimit.rates import parse_rates
-from django_kv.transport import get_client
+from django_kv.transport import Command, Read, Script, Steps, get_client
 
 Algorithm: TypeAlias = Literal["sliding_log", "fixed_window", "sliding_counter", "token_bucket"]
 
@@ -42,9 +43,8 @@ class RateLimiter:
         self.group = group
         self.using = using
         start = f"{algorithm}:{self.rate}:{quote(group, safe='/<>,')}:"
-        self.meter = Meter(
-            _SCRIPTS[algorithm], _SCRIPTS_FOR_FULL_MEMORY[algorithm], start, arguments
-        )
+        recover = partial(_hit_with_full_memory, _SCRIPTS_FOR_FULL_MEMORY[algorithm])
+        self.meter = Meter(_SCRIPTS[algorithm], start, arguments, recover)
 
     def __repr__(self) -> str:
         return f"RateLimiter({self.rate!r}, algorithm={self.algorithm!r}, group={self.group!r})"
@@ -52,29 +52,40 @@ class RateLimiter:
     def hit(self, key: Key, cost: int = 1) -> Decision:
         """Charge `cost` to every rate if it fits them all, and otherwise to none."""
         client = get_client(self.using)
-        return client.run(self.meter.hit(client, key, cost))
+        return client.run(self.meter.hit(client.keys, key, cost))
 
     async def ahit(self, key: Key, cost: int = 1) -> Decision:
         client = get_client(self.using)
-        return await client.arun(self.meter.hit(client, key, cost))
+        return await client.arun(self.meter.hit(client.keys, key, cost))
 
     def peek(self, key: Key, cost: int = 1) -> Decision:
         """Tell whether a hit would be allowed, and charge nothing."""
         client = get_client(self.using)
-        return client.run(self.meter.peek(client, key, cost))
+        return client.run(self.meter.peek(client.keys, key, cost))
 
     async def apeek(self, key: Key, cost: int = 1) -> Decision:
         client = get_client(self.using)
-        return await client.arun(self.meter.peek(client, key, cost))
+        return await client.arun(self.meter.peek(client.keys, key, cost))
 
     def reset(self, key: Key) -> None:
         """Give `key` its whole allowance back."""
         client = get_client(self.using)
-        client.run(self.meter.reset(client, key))
+        client.run(self.meter.reset(client.keys, key))
 
     async def areset(self, key: Key) -> None:
         client = get_client(self.using)
-        await client.arun(self.meter.reset(client, key))
+        await client.arun(self.meter.reset(client.keys, key))
+
+
+def _hit_with_full_memory(
+    script: Script, hit: Command[Decision], error: ReplyError
+) -> Steps[Decision]:
+    """Known keys go on being counted: their size is bounded."""
+    if error.code != "OOM" or not (yield Read("EXISTS", hit.key)):
+        raise error
+    _evalsha, _sha, _key_count, key, *arguments = hit.args
+    decision: Decision = yield script([key], arguments, decode=hit.decode)
+    return decision
 
 
 def checked_algorithm(name: Algorithm) -> Algorithm:

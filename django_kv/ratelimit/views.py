@@ -151,7 +151,7 @@ class ratelimit:
             return None
         limiter, key, cost = charge
         try:
-            decision = yield from limiter.meter.hit(get_client(self.using), key, cost)
+            decision: Decision = yield limiter.meter.hit(get_client(self.using).keys, key, cost)
         except (Unavailable, ReplyError) as error:
             if isinstance(error, ReplyError) and error.code not in ("OOM", "MISCONF"):
                 raise

@@ -191,10 +191,16 @@ class Client:
 
     def _reroute(self, command: Command[T], error: KVError | None) -> Routing[T]:
         """Take the long way with a command whose first try failed or was not possible."""
-        if error is not None and not self._router.may_retry(command, error):
-            raise error
-        results: list[T] = yield from self._deliver(Batch([command]))
-        return results[0]
+        result: T
+        try:
+            if error is not None and not self._router.may_retry(command, error):
+                raise error
+            (result,) = yield from self._deliver(Batch([command]))
+        except ReplyError as refusal:
+            if command.recover is None:
+                raise
+            result = yield from command.recover(command, refusal)
+        return result
 
     def _deliver(self, batch: Batch) -> Routing[list[Any]]:
         if not batch.commands:

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from mypy_extensions import mypyc_attr
 
+from django_kv.exceptions import ReplyError
 from django_kv.location import Address
 
 T = TypeVar("T")
@@ -29,6 +30,8 @@ class Command(Generic[T]):
     replica = False
     script: "Script | None" = None
     """The script that `args` names by its hash."""
+    recover: "Callable[[Command[T], ReplyError], Any] | None" = None
+    """Gives the steps to take after an error reply, unless the command is in a Batch."""
 
     def __init__(
         self,
