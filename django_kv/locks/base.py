@@ -142,7 +142,7 @@ class BaseLock(ABC, Generic[L]):
     def _new_lease(self, client: Client) -> L: ...
 
     def _patience(self, wait: float | EllipsisType | None) -> float:
-        return self.wait if isinstance(wait, EllipsisType) else checked_wait(wait)
+        return self.wait if wait is ... else checked_wait(wait)
 
     def _acquire(self, client: Client, wait: float) -> Steps[bool]:
         return self._holds.acquire(self._new_lease(client), wait, self.renew)

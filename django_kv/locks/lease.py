@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from time import monotonic
 from typing import Any, ClassVar, Final
 
-from django_kv.exceptions import OutcomeUnknown, Unavailable
+from django_kv.exceptions import OutcomeUnknown, ReplyError, Unavailable
 from django_kv.transport import Batch, Client, Command, Steps
 
 # Redis reads a timeout that rounds to 0 ms as "for ever".
@@ -15,6 +15,12 @@ SHORTEST_BLOCK: Final = 0.002
 
 def milliseconds(seconds: float) -> int:
     return math.ceil(seconds * 1000)
+
+
+def raise_unless_out_of_memory(error: ReplyError) -> None:
+    """With memory full, a script may still write."""
+    if error.code != "OOM":
+        raise error
 
 
 class Lease(ABC):
@@ -55,13 +61,19 @@ class Lease(ABC):
     def release(self) -> Command[int]:
         """Its result is 1 if the lease was still held. Either way a waiter is woken if need be."""
 
+    def claim(self) -> Command[int]:
+        """What a woken waiter sends. Its result is 0 if that took the lease."""
+        return self.attempt()
+
     def take(self, wait: float) -> Steps[bool]:
         """Take the lease, queueing for up to `wait` seconds."""
-        sent = monotonic()
-        give_up = sent + wait
-        busy_ms, replicated = yield from self.write(self.attempt())
-        self.answered = True
-        while busy_ms or not (yield from self.begin(sent, replicated)):
+        give_up = monotonic() + wait
+        while True:
+            sent = monotonic()
+            busy_ms, replicated = yield from self.write(self.attempt())
+            self.answered = True
+            if not busy_ms and (self.begin(sent, replicated) or (yield from self.confirm())):
+                return True
             sent = monotonic()
             if sent >= give_up:
                 return False
@@ -71,20 +83,28 @@ class Lease(ABC):
             key = self.wake_key
             wake: Command[object] = Command("BLPOP", key, f"{sleep:.3f}", block=sleep, key=key)
             try:
-                # Sent together, the attempt runs as the release happens: nobody can push in.
-                (_, busy_ms), replicated = yield from self.write(Batch([wake, self.attempt()]))
+                # Sent together, the claim runs as the release happens: nobody can push in.
+                (_, busy), replicated = yield from self.write(Batch([wake, self.claim()]))
             except OutcomeUnknown:
-                busy_ms, replicated = yield from self.write(self.attempt())
-        return True
+                continue
+            except ReplyError as error:
+                raise_unless_out_of_memory(error)
+                continue
+            # Otherwise the next attempt settles it: it knows this token, and starts the lease anew.
+            if not busy and self.begin(sent, replicated):
+                return True
 
-    def begin(self, sent: float, replicated: bool) -> Steps[bool]:
-        """Start a hold that the server granted at some time after `sent`."""
+    def begin(self, sent: float, replicated: bool) -> bool:
+        """Start a hold that was granted at some time after `sent`. False if that is too long ago.
+
+        After a long wait or a pause, only the server knows how much of the lease is left.
+        """
         self.require(replicated)
         self.deadline = sent + self.ttl
-        if monotonic() - sent < self.ttl / 100:
-            return True
-        # After a long wait or a pause, only the server knows how much of the lease is left.
-        return (yield from self._prolong(self.ttl))
+        return monotonic() - sent < self.ttl / 100
+
+    def confirm(self) -> Steps[bool]:
+        return self._prolong(self.ttl)
 
     def extend(self, seconds: float) -> Steps[bool]:
         """Make the lease last at least `seconds` more, unless it is lost."""

@@ -1,5 +1,6 @@
 """The commands behind each kind of lease."""
 
+import operator
 import os
 import socket
 import time
@@ -10,7 +11,7 @@ from django_kv import lua
 from django_kv.exceptions import ReplyError
 from django_kv.keys import hash_tag
 from django_kv.locks.errors import LockLost
-from django_kv.locks.lease import Lease, milliseconds
+from django_kv.locks.lease import Lease, milliseconds, raise_unless_out_of_memory
 from django_kv.transport import Command, Steps, Write
 
 _ACQUIRE: Final = lua.load("allow_oom", "lock", "lock_acquire")
@@ -35,21 +36,27 @@ class LockLease(Lease):
 
     def take(self, wait: float) -> Steps[bool]:
         sent = time.monotonic()
-        value = f"{self.token} {time.time_ns() // 1_000_000} {_holder()}"
-        claim: Command[object] = Write("SET", self.key, value, "NX", "PX", milliseconds(self.ttl))
         try:
-            taken, replicated = yield from self.write(claim)
+            busy, replicated = yield from self.write(self._set(""))
         except ReplyError as error:
-            # With memory full, only a script may still write.
-            if error.code != "OOM":
-                raise
+            raise_unless_out_of_memory(error)
         else:
             self.answered = True
-            if taken and (yield from self.begin(sent, replicated)):
+            if not busy and (self.begin(sent, replicated) or (yield from self.confirm())):
                 return True
             if not wait:
                 return False
         return (yield from super().take(wait))
+
+    def claim(self) -> Command[int]:
+        # Others may still be waiting behind this one, so its release must wake the next.
+        return self._set("+")
+
+    def _set(self, waiter_mark: str) -> Command[int]:
+        value = f"{self.token} {time.time_ns() // 1_000_000} {_holder()}{waiter_mark}"
+        command: Command[int] = Write("SET", self.key, value, "NX", "PX", milliseconds(self.ttl))
+        command.decode = operator.not_
+        return command
 
     def attempt(self) -> Command[int]:
         return _ACQUIRE([self.key], [self.token, milliseconds(self.ttl), _holder()])
@@ -75,7 +82,7 @@ class AdoptedLease(LockLease):
         arguments = self.handed_token, milliseconds(self.ttl), self.token, _holder()
         taken, replicated = yield from self.write(_ADOPT([self.key], arguments))
         self.answered = True
-        if taken and (yield from self.begin(sent, replicated)):
+        if taken and (self.begin(sent, replicated) or (yield from self.confirm())):
             return True
         raise LockLost(f"The token no longer holds the lock {self.name!r}.")
 

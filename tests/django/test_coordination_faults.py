@@ -116,3 +116,9 @@ def test_full_memory_refuses_only_what_is_new(server, rf):
         permit.extend()
         assert not Lock("a").acquire(wait=0.01)
     assert not lock.locked()
+
+    with ThreadPoolExecutor(1) as pool, server.connect() as wire:
+        with lock:
+            waiter = pool.submit(Lock("a").acquire, wait=60)
+            wait_until(lambda: wire.info("clients")["blocked_clients"] == "1")
+        assert waiter.result()

@@ -20,7 +20,7 @@ from django_kv.locks import (
     scan_locks,
 )
 from django_kv.locks.watchdog import watchdog
-from django_kv.transport import Command, on_every_primary
+from django_kv.transport import Batch, Command, Read, Write, on_every_primary
 from support.servers import wait_until
 
 pytestmark = pytest.mark.usefixtures("kv_client")
@@ -130,6 +130,30 @@ def test_waiters_are_served_in_order_without_polling(make, kv_client, spawn):
     for turn in turns:
         turn.result()
     assert order == [0, 1, 2, 3]
+
+
+def test_a_waiter_that_was_beaten_to_the_lock_is_woken_again(kv_client, spawn):
+    key, wake_key = kv_client.keys.of_lock("lock", "a")
+    kv_client.run(Write("SET", key, "first 0 host:1", "PX", LONG * 1000))
+    waiter = spawn(Lock("a", ttl=LONG).acquire)
+    wait_until(lambda: blocked(kv_client))
+    pushing_in = Write("SET", key, "second 0 host:2", "KEEPTTL"), Write("RPUSH", wake_key, 1)
+    kv_client.run(Batch(pushing_in, atomic=True))
+    wait_until(lambda: kv_client.run(Read("GET", key)) == b"second 0 host:2+")
+    assert force_release("a", "second")
+    assert waiter.result()
+
+
+def test_a_hold_dates_from_the_end_of_a_long_wait(kv_client, spawn):
+    waiting = Lock("a", ttl=10, renew=False)
+    with Lock("a", ttl=LONG):
+        waiter = spawn(waiting.acquire)
+        wait_until(lambda: blocked(kv_client))
+        time.sleep(waiting.ttl / 50)
+        released_ms = time.time_ns() // 1_000_000
+    assert waiter.result()
+    _, since_ms, _ = kv_client.run(Read("GET", kv_client.keys.of_lock("lock", "a")[0])).split()
+    assert int(since_ms) >= released_ms
 
 
 def test_a_shared_instance_excludes_threads(make, spawn):
