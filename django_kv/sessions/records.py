@@ -4,6 +4,9 @@ import hashlib
 from typing import Any, NamedTuple, Self
 from urllib.parse import quote, unquote
 
+import msgspec
+from django.core.signing import JSONSerializer
+
 from django_kv.transport import Client, Command
 from django_kv.transport.commands import Argument
 
@@ -35,6 +38,15 @@ class Header(NamedTuple):
 
 def payload_of(record: bytes) -> bytes:
     return record.partition(b"\n")[2]
+
+
+def data_of(record: bytes, serializer: type) -> Any:
+    if serializer is JSONSerializer:
+        try:
+            return msgspec.json.decode(payload_of(record))  # in half of the time
+        except msgspec.DecodeError:
+            pass  # Python also writes NaN and lone surrogates, which JSON does not have.
+    return serializer().loads(payload_of(record))
 
 
 def session_id(session_key: str) -> str:

@@ -25,6 +25,7 @@ from django_kv.sessions.merging import merge
 from django_kv.sessions.records import (
     REVISION_LENGTH,
     Header,
+    data_of,
     index_key,
     on_key,
     payload_of,
@@ -128,7 +129,7 @@ class SessionStore(SessionBase):
             self._record = record
         if record is not None:
             try:
-                data: Data = self.serializer().loads(payload_of(record))
+                data: Data = data_of(record, self.serializer)
             except Exception as error:
                 logger.warning("Dropping a session that cannot be read: %s", type(error).__name__)
             else:

@@ -1,3 +1,4 @@
+import math
 import pickle
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -146,6 +147,13 @@ def test_the_serializer_setting(settings, monkeypatch, caplog):
     settings.SESSION_SERIALIZER = "django.contrib.sessions.serializers.JSONSerializer"
     assert reopened(first).session_key is None
     assert "cannot be read" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "value", [-(2**63) - 1, 2**64, 10**400, 0.1, -0.0, 1.0, math.inf, math.nan, "\ud800", "😀\0é"]
+)
+def test_json_comes_back_as_python_reads_it(value):
+    assert repr(reopened(saved({"a": [value]}))["a"]) == repr([value])
 
 
 def test_clearing_an_unread_session_empties_it():
