@@ -151,6 +151,11 @@ def test_a_script_too_large_for_python_still_runs(compare, script):
     assert compare(script) != "gave up"
 
 
+def test_a_pattern_has_no_more_captures_than_lua_allows(compare):
+    for captures, way in (32, "translated"), (33, "stayed"):
+        assert compare(f"return string.match('{'a' * 40}', '{'(.)' * captures}')") == way
+
+
 def test_random_scripts(compare):
     rng = random.Random(0)
     ways = Counter(compare(Program(rng).script()) for _ in range(800))

@@ -14,6 +14,7 @@ _DIRECTIVE = re.compile(rb"%[.\d]*(.)")
 # A sequence of single characters, each perhaps repeated. Captures do not nest.
 _ITEM = rb"(?:[\w !\"#&',/:;<=>@`~.]|%[dsS]|%[-.+*?^$()%\[\]])[*+?]?"
 _PATTERN = re.compile(rb"\^?(?:%b|\((?:%b)++\))*+\$?" % (_ITEM, _ITEM))
+_MAX_PATTERN = 96  # too short for more than the 32 captures that Lua allows
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,8 @@ def _gmatch(arguments: list[Value]) -> Value:
 def _regex(pattern: Value) -> bytes:
     """Within `_PATTERN`, little but the escape differs. No capture is a capture of the whole."""
     regex = _constant([pattern], _PATTERN)
+    if len(regex) > _MAX_PATTERN:
+        raise Untranslatable("a long pattern")
     regex = re.sub(rb"%(.)|\$", lambda part: b"\\" + (part[1] or b"Z"), regex)
     return b"(?s)" + (regex if re.compile(regex).groups else b"(%b)" % regex)
 
