@@ -151,6 +151,10 @@ def test_a_script_too_large_for_python_still_runs(compare, script):
     assert compare(script) != "gave up"
 
 
+def test_a_short_script_with_a_long_translation_stays_in_lua(compare):
+    assert compare(f"local function f({','.join('a' * 190)}) end {'f()' * 100}") == "stayed"
+
+
 def test_a_pattern_has_no_more_captures_than_lua_allows(compare):
     for captures, way in (32, "translated"), (33, "stayed"):
         assert compare(f"return string.match('{'a' * 40}', '{'(.)' * captures}')") == way

@@ -12,6 +12,7 @@ from kvserver.scripting.translation.values import Kind, Value, exactly, literal,
 
 _BLOCK_ENDS = ("end", "else", "elseif", END)
 _MAX_PASSES = 4
+_MAX_LENGTH = 2**16  # bounds the time to compile, the memory to keep, and the work in one step
 
 
 def to_python(script: bytes) -> str:
@@ -22,6 +23,8 @@ def to_python(script: bytes) -> str:
         assumed = deepcopy(assignments)
         tokens.position = 0
         source = _Statements(tokens, Scopes(assignments)).script()
+        if len(source) > _MAX_LENGTH:
+            raise Untranslatable("a long translation")
         if assignments == assumed:
             return source
     raise Untranslatable("a long chain of variables that change their kind")
