@@ -96,6 +96,7 @@ def test_a_translation_does_what_lua_does(compare, script):
     return tonumber('0x10') + tonumber(' 1 ')
     return ARGV[1].len and 1
     return #{1, nil, 3}
+    local t = {ARGV[9], 2} return t[2]
     return {1, {2}}
     return {err = 'MY error'}
     return 2 ^ 63

@@ -7,11 +7,11 @@ from kvserver.scripting.translation.values import (
     NIL,
     Kind,
     Value,
+    array,
     binary,
     indexed,
     literal,
     several,
-    spread,
     unary,
 )
 
@@ -112,7 +112,7 @@ class Expressions:
                 raise Untranslatable(ascii(tokens.peek()))
         if items and fields:
             raise Untranslatable("a table with both items and fields")
-        return Value(f"{{{fields}}}" if fields else f"[{spread(items)}]")
+        return Value(f"{{{fields}}}") if fields else array(items)
 
 
 def as_value(operand: Operand) -> Value:

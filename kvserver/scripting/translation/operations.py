@@ -124,19 +124,17 @@ def number_at(table: object, key: object) -> float:
 
 
 def length(value: object) -> float:
-    if isinstance(value, bytes):
-        return float(len(value))
-    return float(len(sequence(value)))
-
-
-def sequence(table: object) -> list[object]:
-    """Where a table has a hole, its length depends on how Lua laid it out."""
-    if not isinstance(table, list):
+    if not isinstance(value, (bytes, list)):
         raise GiveUp
-    for item in table:
+    return float(len(value))
+
+
+def sequence(items: list[object]) -> list[object]:
+    """Where a table has a hole, its length depends on how Lua laid it out. So none may have one."""
+    for item in items:
         if item is None:
             raise GiveUp
-    return table
+    return items
 
 
 def next_match(matches: object) -> object:

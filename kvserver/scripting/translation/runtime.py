@@ -12,7 +12,7 @@ from kvserver.resp.replies import OK, Reply
 from kvserver.scripting.conversion import MakeTable, reply_to_lua, scalar_to_reply
 from kvserver.scripting.execution import Execution, Translation
 from kvserver.scripting.translation import operations
-from kvserver.scripting.translation.operations import GiveUp, Matches, sequence, whole
+from kvserver.scripting.translation.operations import GiveUp, Matches, whole
 
 # In bytes of strings. Nothing can interrupt a run, and its calls must not fill Python's stack.
 _ALLOWANCE: Final = 2**20
@@ -21,7 +21,7 @@ _COMMAND_COST: Final = 256
 _ITEM_COST: Final = 64
 
 _OPERATIONS: Final = """c_string ceil digits equal finite floor give_up greater index length
-    lesser modulo next_match number_at to_number to_string tonumber"""
+    lesser modulo next_match number_at sequence to_number to_string tonumber"""
 _METHODS: Final = "call charged count gmatch match step substring unpack"
 
 _regex: Final[Callable[[bytes], re.Pattern[bytes]]] = lru_cache(maxsize=1024)(re.compile)
@@ -103,12 +103,12 @@ class Runtime:
         return Matches(_regex(regex).findall(text))
 
     def unpack(self, table: object, start: float) -> object:
-        items, position = sequence(table), whole(start)
-        if position < 1 or position > len(items) + 1:
+        position = whole(start)
+        if not isinstance(table, list) or position < 1 or position > len(table) + 1:
             raise GiveUp
         # Costed so that this gives up long before Lua's stack would be full.
-        self._spend(len(items) * _COMMAND_COST)
-        return tuple(items[position - 1 :])
+        self._spend(len(table) * _COMMAND_COST)
+        return tuple(table[position - 1 :])
 
     def _table(self, items: object) -> object:
         if isinstance(items, list):
@@ -132,7 +132,7 @@ def _to_argument(value: object) -> bytes:
 
 def _to_reply(result: object) -> Reply:
     if isinstance(result, list):
-        return [_to_scalar(item) for item in sequence(result)]
+        return [_to_scalar(item) for item in result]
     return OK if isinstance(result, dict) and result == {b"ok": b"OK"} else _to_scalar(result)
 
 

@@ -80,6 +80,11 @@ def several(results: str) -> Value:
     return Value(f"({results} or (None,))[0]", results=results)
 
 
+def array(items: list[Value]) -> Value:
+    may_hold_nil = any(item.kind is Kind.ANY for item in items)
+    return Value(f"sequence([{spread(items)}])" if may_hold_nil else f"[{spread(items)}]")
+
+
 def indexed(table: Value, key: Value) -> Value:
     if isinstance(key.constant, bytes):
         field = f"t.get({key.code}) if type(t := {table.code}) is dict"
