@@ -107,6 +107,7 @@ def test_a_translation_does_what_lua_does(compare, script):
     local function f(n) if n > 0 then return 1 + f(n - 1) end return 0 end return f(5000)
     local s = 'x' for i = 1, 22 do s = s .. s end return #s
     redis.call('SETRANGE', 'big', 2e6, 'x') return #redis.call('GET', 'big')
+    local s = 'x' for i = 1, 18 do s = s .. s end return #string.format('%s', s)
 """)
 def test_lua_takes_over_and_repeats_no_write(compare, script):
     assert compare(f"redis.call('RPUSH', 'log', redis.call('INCR', 'n'))\n{script}") == "gave up"
@@ -210,6 +211,14 @@ def test_a_translation_has_only_its_callers_rights(start_server):
     assert "ACL failure in script" in wire("EVAL", script, 0, "theirs")
     assert counts(wire) == (3, 2)
     assert len(wire("ACL", "LOG")) == wire("DBSIZE") == 1
+
+
+def test_rare_replies_are_numbers_and_strings_like_any_other(start_server):
+    wire = start_server(*NO_PERSISTENCE, *AT_ONCE, "--enable-debug-command", "yes").connect()
+    wire("DEBUG", "SET-DISABLE-DENY-SCRIPTS", 1)
+    assert wire("EVAL", "return redis.call('DEBUG', 'PROTOCOL', 'true') == 1", 0) == 1
+    assert wire("EVAL", "for i = 1, 200 do redis.call('INFO') end", 0) is None
+    assert counts(wire) == (2, 1)
 
 
 def test_an_endless_script_can_be_killed(start_server):

@@ -51,12 +51,6 @@ def to_string(value: object) -> bytes:
     return b"%.14g" % finite(value)
 
 
-def c_string(text: bytes) -> bytes:
-    if b"\0" in text:
-        raise GiveUp
-    return text
-
-
 def finite(number: float) -> float:
     if not abs(number) < math.inf:
         raise GiveUp

@@ -20,9 +20,9 @@ _STEP_COST: Final = _ALLOWANCE // 256
 _COMMAND_COST: Final = 256
 _ITEM_COST: Final = 64
 
-_OPERATIONS: Final = """c_string ceil digits equal finite floor give_up greater index length
-    lesser modulo next_match number_at sequence to_number to_string tonumber"""
-_METHODS: Final = "call charged count gmatch match step substring unpack"
+_OPERATIONS: Final = """ceil digits equal finite floor give_up greater index length lesser
+    modulo next_match number_at sequence to_number to_string tonumber"""
+_METHODS: Final = "c_string call charged count gmatch match step substring unpack"
 
 _regex: Final[Callable[[bytes], re.Pattern[bytes]]] = lru_cache(maxsize=1024)(re.compile)
 
@@ -68,7 +68,7 @@ class Runtime:
             return float(reply)
         if isinstance(reply, CommandError):
             raise GiveUp
-        return reply_to_lua(self._make_table, reply, False)
+        return self._received(reply_to_lua(self._make_table, reply, False))
 
     def step(self) -> None:
         self._spend(_STEP_COST)
@@ -86,6 +86,12 @@ class Runtime:
     def charged(self, text: bytes) -> bytes:
         self._spend(len(text))
         return text
+
+    def c_string(self, text: bytes) -> bytes:
+        """For `%s`. Charged ahead of the result, which could be hundreds of times as long."""
+        if b"\0" in text:
+            raise GiveUp
+        return self.charged(text)
 
     def substring(self, text: bytes, first: float, last: float) -> bytes:
         start, end = whole(first), whole(last)
@@ -111,12 +117,15 @@ class Runtime:
         return tuple(table[position - 1 :])
 
     def _table(self, items: object) -> object:
-        if isinstance(items, list):
-            for position, item in enumerate(items):
-                self._spend(_ITEM_COST + (len(item) if isinstance(item, bytes) else 0))
-                if isinstance(item, int) and not isinstance(item, bool):
-                    items[position] = float(item)
-        return items
+        if not isinstance(items, list):
+            return items
+        self._spend(len(items) * _ITEM_COST)
+        return [self._received(item) for item in items]
+
+    def _received(self, value: object) -> object:
+        if isinstance(value, bytes):
+            return self.charged(value)
+        return float(value) if isinstance(value, int) and not isinstance(value, bool) else value
 
     def _spend(self, cost: int) -> None:
         self._allowance -= cost
