@@ -131,6 +131,7 @@ def test_lua_takes_over_and_repeats_no_write(compare, script):
     local math = {floor = 1} return math.floor(2)
     return string.match('aab', 'a-b')
     return string.gmatch('^a', '^a')()
+    return string.gmatch('x 111', '.?%d*%d*x')()
     return string.format('%5d', 1)
     redis.setresp(3) return redis.call('GET', 'n')
     return {1, a = 2}

@@ -3,6 +3,7 @@
 NUMBERS = "0 1 2 3 7 -1 -4 0.5 2.25 1e3 1798896345678 2^53 1e300 math.huge"
 STRINGS = r"""'' 'a' '3' '-0' '2.5' '1e2' '0x10' '12\t7' "it's" '10+' 'a\nb'"""
 PATTERNS = r"(%d+)%s*(%d*) %d* ^%S* %d+$ (.)(.?) a?%+ ^(%d)%.(%d)$ %S+ .*"
+WORDS = ["%d*", "%S+", "(%d+) (%S*)", "%S* (%d+)"]
 FORMATS = {"%d": 1, "<%s>": 1, "%.17g %.0f": 2, "%s %d": 2, "%.3f": 1}
 # As a rule an expression is of the kind that its place needs, so that most scripts run to the end.
 ODD_SHARE = 0.02
@@ -89,10 +90,13 @@ class Program:
         if self.functions and rng.random() < 0.6:
             arguments = ", ".join(self.expression("any", 1) for _ in range(rng.randint(0, 3)))
             return f"{rng.choice(self.functions)}({arguments})"
-        subject = f"{self.expression('string', 1)}, '{rng.choice(PATTERNS.split())}'"
+        text = self.expression("string", 1)
         return rng.choice(
-            [f"string.match({subject})", "unpack(ARGV, 2)"]
-            + [f"string.gmatch({subject})()"] * ("'^" not in subject)
+            [
+                f"string.match({text}, '{rng.choice(PATTERNS.split())}')",
+                f"string.gmatch({text}, '{rng.choice(WORDS)}')()",
+                "unpack(ARGV, 2)",
+            ]
         )
 
     def expression(self, kind, depth=3):

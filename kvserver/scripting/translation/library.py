@@ -14,6 +14,9 @@ _DIRECTIVE = re.compile(rb"%[.\d]*(.)")
 # A sequence of single characters, each perhaps repeated. Captures do not nest.
 _ITEM = rb"(?:[\w !\"#&',/:;<=>@`~.]|%[dsS]|%[-.+*?^$()%\[\]])[*+?]?"
 _PATTERN = re.compile(rb"\^?(?:%b|\((?:%b)++\))*+\$?" % (_ITEM, _ITEM))
+# `gmatch` finds every match at once, also those that Lua never seeks, so it must not backtrack far.
+_WORD = rb"(?:%[dS][*+]|\(%[dS][*+]\))"
+_WORDS = re.compile(rb"%b(?: %b)*+" % (_WORD, _WORD))
 _MAX_PATTERN = 96  # too short for more than the 32 captures that Lua allows
 
 
@@ -93,19 +96,17 @@ def _field(directive: bytes, value: Value) -> str:
 
 def _match(arguments: list[Value]) -> Value:
     text, pattern = _taking(2, arguments)
-    return several(f"match({text.string}, {_regex(pattern)!r})")
+    return several(f"match({text.string}, {_regex(pattern, _PATTERN)!r})")
 
 
 def _gmatch(arguments: list[Value]) -> Value:
     text, pattern = _taking(2, arguments)
-    if _constant([pattern], _PATTERN).startswith(b"^"):
-        raise Untranslatable("^ in gmatch")
-    return Value(f"gmatch({text.string}, {_regex(pattern)!r})")
+    return Value(f"gmatch({text.string}, {_regex(pattern, _WORDS)!r})")
 
 
-def _regex(pattern: Value) -> bytes:
-    """Within `_PATTERN`, little but the escape differs. No capture is a capture of the whole."""
-    regex = _constant([pattern], _PATTERN)
+def _regex(pattern: Value, shape: re.Pattern[bytes]) -> bytes:
+    """Within these shapes, little but the escape differs. No capture is a capture of the whole."""
+    regex = _constant([pattern], shape)
     if len(regex) > _MAX_PATTERN:
         raise Untranslatable("a long pattern")
     regex = re.sub(rb"%(.)|\$", lambda part: b"\\" + (part[1] or b"Z"), regex)
