@@ -124,6 +124,8 @@ def test_lua_takes_over_and_repeats_no_write(compare, script):
     return 0x10
     return '\65' .. [[b]]
     local a, b = 0, -0 return b .. ''
+    local a, b = 0, -(not nil and 0) return b .. ''
+    local a, b = 0, -(ARGV[1] and nil or 0) return b .. ''
     local a a, a = 1, 2 return a
     local f = ARGV[1] local a = f 'x' return 1
     local a = 1 local function f() a = 10 return 1 end return a + f()

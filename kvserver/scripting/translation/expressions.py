@@ -1,11 +1,14 @@
 """Reads Lua's expressions."""
 
+from dataclasses import replace
+
 from kvserver.scripting.translation.library import Function, Module
 from kvserver.scripting.translation.scopes import Operand, Scopes
 from kvserver.scripting.translation.tokens import Tokens, Untranslatable, unquote
 from kvserver.scripting.translation.values import (
+    FALSE,
     NIL,
-    Kind,
+    TRUE,
     Value,
     array,
     binary,
@@ -21,7 +24,7 @@ _PRECEDENCE = {
 }
 _UNARY = _LOOSEST_FIRST.index("")
 _RIGHT_ASSOCIATIVE = ("..", "^")
-_KEYWORDS = {"nil": NIL, "true": Value("True", Kind.BOOLEAN), "false": Value("False", Kind.BOOLEAN)}
+_KEYWORDS = {"nil": NIL, "true": TRUE, "false": FALSE}
 
 
 class Expressions:
@@ -78,7 +81,7 @@ class Expressions:
             return self._with_suffixes(self._scopes.read(token))
         inner = self.value()
         self._tokens.expect(")")
-        return self._with_suffixes(Value(inner.code, inner.kind, inner.constant))
+        return self._with_suffixes(replace(inner, results=""))
 
     def _with_suffixes(self, operand: Operand) -> Operand:
         tokens = self._tokens

@@ -36,6 +36,8 @@ class Value:
     """For a call that may have none or several: the tuple of them all."""
     shortcut: str = ""
     """A quicker way to `number`."""
+    final_truth: bool | None = None
+    """If its last operand is a constant: whether that is true."""
 
     @property
     def condition(self) -> str:
@@ -64,16 +66,18 @@ class Value:
         return f"(t if type(t := {self.code}) is float else {otherwise})"
 
 
-NIL = Value("None")
+NIL = Value("None", final_truth=False)
+FALSE = Value("False", Kind.BOOLEAN, final_truth=False)
+TRUE = Value("True", Kind.BOOLEAN, final_truth=True)
 
 
 def literal(constant: float | bytes) -> Value:
     if isinstance(constant, bytes):
-        return Value(repr(constant), Kind.STRING, constant)
+        return Value(repr(constant), Kind.STRING, constant, final_truth=True)
     # Lua keeps one constant for 0 and -0, so a script that has both sees only the first.
     if repr(constant) in ("-0.0", "nan"):
         raise Untranslatable(f"the constant {constant}")
-    return Value(f"({constant!r})", Kind.NUMBER, constant)
+    return Value(f"({constant!r})", Kind.NUMBER, constant, final_truth=True)
 
 
 def several(results: str) -> Value:
@@ -113,7 +117,8 @@ def exactly(count: int, values: list[Value]) -> str:
 
 def unary(symbol: str, operand: Value) -> Value:
     if symbol == "not":
-        return Value(f"(not {operand.condition})", Kind.BOOLEAN)
+        truth = None if operand.final_truth is None else not operand.final_truth
+        return Value(f"(not {operand.condition})", Kind.BOOLEAN, final_truth=truth)
     if symbol == "#":
         return Value(f"length({operand.code})", Kind.NUMBER)
     if isinstance(operand.constant, float):
@@ -135,12 +140,17 @@ def binary(symbol: str, left: Value, right: Value) -> Value:
 
 
 def _logical(symbol: str, left: Value, right: Value) -> Value:
-    kind = left.kind if left.kind is right.kind else Kind.ANY
+    # Lua may fold `nil or 0` to a constant, and then a -0 would get past `literal`.
+    if isinstance(right.constant, float) and left.final_truth is (symbol == "and"):
+        raise Untranslatable(f"{symbol} between these constants")
     if left.kind is Kind.BOOLEAN:
-        return Value(f"({left.code} {symbol} {right.code})", kind)
-    if symbol == "and":
-        return Value(f"({right.code} if {left.condition} else t)", kind)
-    return Value(f"(t if {left.condition} else {right.code})", kind)
+        code = f"({left.code} {symbol} {right.code})"
+    elif symbol == "and":
+        code = f"({right.code} if {left.condition} else t)"
+    else:
+        code = f"(t if {left.condition} else {right.code})"
+    kind = left.kind if left.kind is right.kind else Kind.ANY
+    return Value(code, kind, final_truth=right.final_truth)
 
 
 def _equal(left: Value, right: Value) -> Value:
