@@ -114,7 +114,8 @@ class Program:
         forms = {
             "number": """{n} + {n}|{n} - {n} * {n}|({n} - {n}) * {n}|{n} / 4 - {n}|#{s}|#ARGV|-{n}
                 |(#{s} - 2) % 3|ARGV[1] * {n}|math.floor({n})|math.ceil({n})|math.max({n}, {n})
-                |math.min({n}, {n})|redis.call('INCR', 'n')|({a} and {n} or {n})|{n}|{n}""",
+                |math.min({n}, {n})|redis.call('INCR', 'n')|({a} and {n} + #KEYS or {n})
+                |{n}|{n}""",
             "string": f"""({{s}} .. {{s}})|({{s}} .. {{n}} .. {{s}})|ARGV[2]|KEYS[1]|{{s}}|{{s}}
                 |string.sub({{s}}, #{{s}} - 2)|string.sub({{s}}, -#{{s}}, 2 - #{{s}})
                 |string.sub({{s}}, 2, #{{s}})|string.format('{layout}'{", {n}" * count})""",
