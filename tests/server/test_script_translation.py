@@ -130,6 +130,7 @@ def test_lua_takes_over_and_repeats_no_write(compare, script):
     local f = ARGV[1] local a = f 'x' return 1
     local a = 1 local function f() a = 10 return 1 end return a + f()
     local function f() end local g = f g = 1 return g
+    local redis = {call = string.gmatch('1 2', '(%d+) (%d+)')} return redis.call()
     local math = {floor = 1} return math.floor(2)
     return string.match('aab', 'a-b')
     return string.gmatch('^a', '^a')()

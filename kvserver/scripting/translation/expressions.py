@@ -88,6 +88,8 @@ class Expressions:
         while True:
             if tokens.accept("."):
                 operand = _member(operand, tokens.take())
+                if isinstance(operand, Value) and tokens.peek() == "(":
+                    raise Untranslatable("a call of a field")
             elif tokens.accept("["):
                 operand = indexed(as_value(operand), self.value())
                 tokens.expect("]")
