@@ -33,6 +33,7 @@ def _holder() -> str:
 class LockLease(Lease):
     kind = "lock"
     fence = 0
+    memory_was_full = False
 
     def take(self, wait: float) -> Steps[bool]:
         sent = time.monotonic()
@@ -40,6 +41,7 @@ class LockLease(Lease):
             busy, replicated = yield from self.write(self._set(""))
         except ReplyError as error:
             raise_unless_out_of_memory(error)
+            self.memory_was_full = True
         else:
             self.answered = True
             if not busy and (self.begin(sent, replicated) or (yield from self.confirm())):
@@ -49,6 +51,8 @@ class LockLease(Lease):
         return (yield from super().take(wait))
 
     def claim(self) -> Command[int]:
+        if self.memory_was_full:
+            return self.attempt()  # A refused SET would let others push in.
         # Others may still be waiting behind this one, so its release must wake the next.
         return self._set("+")
 

@@ -118,7 +118,23 @@ def test_full_memory_refuses_only_what_is_new(server, rf):
     assert not lock.locked()
 
     with ThreadPoolExecutor(1) as pool, server.connect() as wire:
+        wire("CONFIG", "SET", "maxmemory", 0)
         with lock:
             waiter = pool.submit(Lock("a").acquire, wait=60)
             wait_until(lambda: wire.info("clients")["blocked_clients"] == "1")
+            wire("CONFIG", "SET", "maxmemory", 1)
         assert waiter.result()
+
+
+def test_with_memory_full_nobody_pushes_in_before_a_waiter(server):
+    wire = server.connect()
+    wire("CONFIG", "SET", "maxmemory-policy", "noeviction", "maxmemory", 1)
+    holder, waiting = Lock("a"), Lock("a")
+    holder.acquire()
+    with ThreadPoolExecutor(1) as pool:
+        waiter = pool.submit(waiting.acquire, wait=60)
+        wait_until(lambda: wire.info("clients")["blocked_clients"] == "1")
+        holder.release()
+        assert waiter.result()
+    # Only each one's first try. A refused claim leaves the lock free until the next request.
+    assert wire.info("errorstats")["errorstat_OOM"] == "count=2"
