@@ -13,9 +13,12 @@ NO_PERSISTENCE = ("--save", "", "--appendonly", "no")
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """It is left in TIME_WAIT: a server can bind it, but for a minute nobody else is given it."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = listener.getsockname()
+        with socket.create_connection(address):
+            listener.accept()[0].close()
+        return address[1]
 
 
 def wait_until(condition, timeout=30):
