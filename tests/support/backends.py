@@ -59,7 +59,9 @@ class Backend:
         for _ in range(self._replicas):
             self._start(self._kind, "--replicaof", *primary.address)
         wire = self.connect(primary)
-        wait_until(lambda: str(wire.info("replication")).count("online") == self._replicas)
+        # Redis can call a replica online a second before it sends it any write.
+        probe = [("PUBLISH", "probe", ""), ("WAIT", self._replicas, 100)]
+        wait_until(lambda: wire.pipeline(probe)[1] == self._replicas)
         urls = [self._url("redis", [server]) for server in self.servers]
         return urls if self._replicas else urls[0]
 
