@@ -13,6 +13,7 @@ import pytest
 from django.conf import settings as django_settings
 from django.core.cache import caches
 
+from django_kv.locks.watchdog import watchdog
 from django_kv.transport import get_client, on_every_primary
 from support.backends import KV_CACHE, Backend
 
@@ -56,6 +57,13 @@ if not django_settings.configured:
         STATIC_URL="/static/",
     )
     django.setup()
+
+
+@pytest.fixture(autouse=True)
+def no_late_releases():
+    """They would write a wake-up key to a later test's server: a shared one, or one on the port."""
+    yield
+    watchdog()._orphans.clear()
 
 
 @pytest.fixture(scope="session", params=BACKENDS)

@@ -19,7 +19,6 @@ from django_kv.locks import (
     force_release,
     scan_locks,
 )
-from django_kv.locks.watchdog import watchdog
 from django_kv.transport import Batch, Command, Read, Write, on_every_primary
 from support.servers import wait_until
 
@@ -50,13 +49,6 @@ def held_locks():
         cursor, more = scan_locks(cursor)
         locks += more
     return locks
-
-
-@pytest.fixture(autouse=True)
-def no_late_releases():
-    """They would leave a wake-up key on the shared server, in the middle of a later test."""
-    yield
-    watchdog()._orphans.clear()
 
 
 @pytest.fixture
