@@ -10,6 +10,7 @@ from support.servers import NO_PERSISTENCE, wait_until
 from support.stored import (
     AN_HOUR,
     DEBUGGABLE,
+    FAR_FUTURE,
     LIBRARY,
     check_with_redis,
     every_type,
@@ -70,18 +71,23 @@ def test_every_type_crosses_by_aof(start_server, writer, reader, flags):
 
 
 def test_a_key_that_has_expired_since_is_replayed_as_it_was(start_server):
-    server = start_server(*AOF_ONLY)
+    server = start_server(*AOF_ONLY, "--rdbchecksum", "no")
     wire = server.connect()
     commands = [
-        ("SET", "rescued", 1, "PX", 500),
-        ("SET", "lapsed", 1, "PX", 500),
+        ("SET", "rescued", 1, "PXAT", FAR_FUTURE),
+        ("SET", "lapsed", 1, "PXAT", FAR_FUTURE),
         ("BGREWRITEAOF",),
     ]
     run_all(wire, [*commands, ("PERSIST", "rescued"), ("INCR", "lapsed")])
     wait_for_children(wire)
     server.kill()
+    # A short TTL could run out before the PERSIST, so the deadlines are moved into the past.
+    (base,) = (server.directory / "appendonlydir").glob("*.base.rdb")
+    future, past = (deadline.to_bytes(8, "little") for deadline in (FAR_FUTURE, 1000))
+    assert base.read_bytes().count(future) == 2
+    base.write_bytes(base.read_bytes().replace(future, past))
     wire = server.start().connect()
-    wait_until(lambda: wire("KEYS", "*") == [b"rescued"])
+    assert wire("KEYS", "*") == [b"rescued"]
     assert "cmdstat_incr" not in wire.info("commandstats")
 
 
