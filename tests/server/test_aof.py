@@ -116,7 +116,8 @@ def test_lower_limits_do_not_apply_to_what_was_logged(start_server):
 
 def test_it_is_rewritten_as_it_grows(start_server):
     server = start_server(*AOF_ONLY, "--auto-aof-rewrite-min-size", "20kb")
-    wire = run_all(server.connect(), [("INCR", "n")] * 2000)
+    # In one write, or a rewrite in the middle could leave enough for a second one.
+    wire = run_all(server.connect(), [("MULTI",), *[("INCR", "n")] * 2000, ("EXEC",)])
     wait_until(lambda: wire.info("persistence")["aof_base_size"] != "0")
     wire("INCR", "n")
     wait_for_children(wire)
