@@ -1,5 +1,7 @@
 """HELLO, RESET and CLIENT."""
 
+from contextlib import suppress
+
 import pytest
 
 from support.servers import NO_PERSISTENCE, wait_until
@@ -109,9 +111,12 @@ def test_the_largest_client_is_evicted_unless_it_is_exempt(start_server):
     server = start_server(*NO_PERSISTENCE, "--maxmemory-clients", "1mb")
     small, large, exempt = (server.connect() for _ in range(3))
     exempt("CLIENT", "NO-EVICT", "ON")
-    for wire, size in [(exempt, 3_000_000), (small, 1000), (large, 2_000_000)]:
+    for wire, size in [(exempt, 3_000_000), (small, 1000)]:
         wire("MULTI")
         wire.send("SET", "k", b"x" * size)
+    large("MULTI")
+    with suppress(ConnectionError):  # It is over the limit before it has sent everything.
+        large.send("SET", "k", b"x" * 2_000_000)
     wait_until(lambda: "over maxmemory-clients" in server.log)
     for wire in (small, exempt):
         assert [wire.read(), wire("EXEC")] == [b"QUEUED", [b"OK"]]

@@ -89,6 +89,7 @@ def test_a_full_disk_refuses_writes_serves_reads_and_recovers(start_server, mode
     server = start_server("--appendfsync", mode, *DEBUGGABLE)
     wire = server.connect()
     run_all(wire, [("DEBUG", "SET-ACTIVE-EXPIRE", 0), ("SET", "brief", 1, "PX", 1)])
+    wait_until(lambda: wire("KEYS", "*") == [])
     limit_file_size(server, 100_000)
     for written in itertools.count():
         if (reply := wire("SET", written, bytes(9000))) != b"OK":
