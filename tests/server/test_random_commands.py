@@ -26,6 +26,8 @@ TYPOS = ["", "x", "-1", "0", "1.5", "nan", "(", "-", "+", " 1", "$", ">", "~", s
 NO_TYPOS = {"0.001", "BLOCK", "EVAL", "EXPIRE", "PEXPIRE", "EXAT", "PXAT", "LIMIT", "LEXICON"}
 NO_TYPOS |= {"SPOP", "SRANDMEMBER", "HRANDFIELD", "ZRANDMEMBER", "SSCAN", "HSCAN", "ZSCAN"}
 NO_TYPOS |= {"SORT", "SORT_RO", "PLACES"}
+# An ID that has slipped into this place makes the claim depend on the clock.
+SHORT_IDLE_TIMES = {str(milliseconds) for milliseconds in range(1, 10)}
 
 
 def _run_of_commands(family, number, length):
@@ -39,7 +41,8 @@ def _with_typos(commands, number):
         if args and not {name, *args} & NO_TYPOS:
             at = rng.randrange(len(args))
             args[at : at + 1] = rng.choice([[], [rng.choice(TYPOS)], [args[at], rng.choice(args)]])
-            mistyped.append([name, *args])
+            if not (name == "XCLAIM" and args[3] in SHORT_IDLE_TIMES):
+                mistyped.append([name, *args])
     return mistyped
 
 
