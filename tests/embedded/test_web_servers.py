@@ -3,6 +3,7 @@
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPException
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
@@ -58,7 +59,7 @@ def first_reply(port):
             return get(port)
         except HTTPError:
             raise
-        except OSError:
+        except (OSError, HTTPException, json.JSONDecodeError):  # A reload can cut a reply short.
             return None
 
     return wait_until(attempt, timeout=60)
