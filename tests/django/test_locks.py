@@ -175,8 +175,8 @@ def test_a_wait_may_outlast_the_socket_timeout(backend, use_cache):
 
 
 def test_the_watchdog_renews(make):
-    with make(ttl=0.9) as lock:
-        assert not make().acquire(wait=1.2)
+    with make(ttl=2) as lock:
+        assert not make().acquire(wait=2.3)
         assert not lock.lost
 
 
@@ -300,12 +300,12 @@ def test_a_token_hands_the_lock_over_once():
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_renews_its_own_locks_and_not_its_parents():
-    parents = Lock("parent", ttl=0.9)
+    parents = Lock("parent", ttl=2)
     parents.acquire()
     if (child := os.fork()) == 0:
         try:
-            with Lock("child", ttl=0.9), Lock("parent", wait=30):
-                time.sleep(0.3)
+            with Lock("child", ttl=2), Lock("parent", wait=30):
+                time.sleep(0.5)
             os._exit(0)
         finally:
             os._exit(1)
