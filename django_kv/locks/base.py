@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 from asgiref.sync import sync_to_async
 
 from django_kv.locks.errors import LockTimeout
-from django_kv.locks.holds import Holds, L
+from django_kv.locks.holds import Holds, L, current_owner
 from django_kv.transport import Client, Steps, get_client
 
 MAX_TTL = 10 * 365 * 86400
@@ -110,15 +110,17 @@ class BaseLock(ABC, Generic[L]):
         await lease.client.arun(self._extend(lease, ttl))
 
     def __enter__(self) -> Self:
+        owner = current_owner()
         if not self.acquire():
             raise self.timeout_error()
-        self._holds.open_block()
+        self._holds.open_block(owner)
         return self
 
     async def __aenter__(self) -> Self:
+        owner = current_owner()
         if not await self.aacquire():
             raise self.timeout_error()
-        self._holds.open_block()
+        self._holds.open_block(owner)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:

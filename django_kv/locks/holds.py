@@ -37,8 +37,8 @@ class Holds(Generic[L]):
                     return lease
         return leases[0]
 
-    def open_block(self) -> None:
-        self._blocks.append(current_owner())
+    def open_block(self, owner: object) -> None:
+        self._blocks.append(owner)
 
     def close_block(self) -> L | None:
         """Return the block's hold. If the block gave that up, any that is left is another's."""
@@ -53,18 +53,19 @@ class Holds(Generic[L]):
         return None
 
     def acquire(self, lease: L, wait: float, renew: bool) -> Steps[bool]:
+        # Looked up first: once a waiter has the lock, whatever it does holds up the others.
+        lease.owner, renewer = current_owner(), watchdog()
         try:
             if not (yield from lease.take(wait)):
                 return False
         except BaseException as error:
             refused = isinstance(error, KVError) and not isinstance(error, OutcomeUnknown)
             if lease.answered or not refused:
-                watchdog().abandon(lease)
+                renewer.abandon(lease)
             raise
-        lease.owner = current_owner()
         self._leases.append(lease)
         if renew:
-            watchdog().watch(lease)
+            renewer.watch(lease)
         return True
 
     def reenter(self, lease: L) -> None:

@@ -7,6 +7,7 @@ import socket
 import ssl
 import sys
 from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 import gevent
@@ -51,6 +52,7 @@ class Connection(Client):
         self._over_soft_limit_since = 0
         self._recv = sock.recv
         self._send = sock.send
+        self._poll: Callable[[int], object] | None = None
         loop = gevent.get_hub().loop
         self._reader = loop.io(self.fd, _READ)
         self._writer = loop.io(self.fd, _WRITE)
@@ -96,9 +98,11 @@ class Connection(Client):
     def is_alive(self) -> bool:
         """Notice a hang-up that the event loop has not reported yet."""
         # Asking is far cheaper than a `recv` that raises.
-        poller = select.poll()
-        poller.register(self.fd, select.POLLIN)
-        while not self.closing and poller.poll(0) and self._receive():
+        if self._poll is None:
+            poller = select.poll()
+            poller.register(self.fd, select.POLLIN)
+            self._poll = poller.poll
+        while not self.closing and self._poll(0) and self._receive():
             pass
         return not self.closing
 
