@@ -19,6 +19,9 @@ from kvserver.config.settings import (
 import_module("kvserver.server")
 import_module("kvserver.config.inert")
 
+# These depend on where the server runs and on how it was built.
+USUAL_DEFAULTS = {"dir": ".", "lua-translate-after": "100"}
+
 INTRODUCTION = """\
 # Server configuration
 
@@ -66,7 +69,7 @@ def row(setting: Setting) -> list[str]:
         notes.append("Start-up only.")
     if setting.flags & PROTECTED:
         notes.append("[Protected.](security.md#what-is-locked-by-default)")
-    default = "." if setting.name == "dir" else setting.default
+    default = USUAL_DEFAULTS.get(setting.name, setting.default)
     return [names(setting), default and f"`{default}`", " ".join(notes)]
 
 

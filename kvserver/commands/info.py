@@ -7,8 +7,8 @@ from typing import Final
 import gevent
 
 from kvserver import REDIS_VERSION, __version__
+from kvserver.config.build import COMPILED
 from kvserver.config.settings import SETTINGS
-from kvserver.engine import engine as engine_module
 from kvserver.engine.client import SUBSCRIBED, Client
 from kvserver.engine.command import Family, all_commands
 from kvserver.engine.engine import Engine
@@ -50,7 +50,7 @@ def _server(engine: Engine) -> Fields:
     return {
         "redis_version": REDIS_VERSION,
         "kvserver_version": __version__,
-        "kvserver_compiled": "no" if engine_module.__file__.endswith(".py") else "yes",
+        "kvserver_compiled": "yes" if COMPILED else "no",
         "python_version": sys.version.split()[0],
         "redis_mode": "standalone",
         "os": f"{system.sysname} {system.release} {system.machine}",

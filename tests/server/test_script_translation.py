@@ -71,6 +71,7 @@ def each_line(text):
     local n = 1 local function f() n = 'changed' end f() return n == 1
     local n = 0 while n ~= 'x' do redis.call('RPUSH', 'log', n) n = 'x' end
     local n = 1 if n then local n = n + 1 redis.call('SET', 'n', n) end return n
+    for i = 1, 100 do redis.call('RPUSH', 'log', i) end
     local a, b = 1, 2 a, b = b, a return {a, b}
     for i = 1, 3 do redis.call('RPUSH', 'log', i) i = i * 10 end
     local redis = redis local call = redis.call return call('SET', 'n', ARGV[3])
@@ -103,6 +104,8 @@ def test_a_translation_does_what_lua_does(compare, script):
     return 5.5 % (ARGV[1] + 0)
     return string.format('%s', ARGV[3])
     for i = 1, 1000 do redis.call('RPUSH', 'log', i) end
+    local n = 0 for i = 1, 100 do n = n + i end return n
+    for i = 1, 1e18 do return i end
     local n = 0 while n < 1000 do n = redis.call('INCR', 'n') end
     local function f(n) if n > 0 then return 1 + f(n - 1) end return 0 end return f(5000)
     local s = 'x' for i = 1, 22 do s = s .. s end return #s
@@ -174,7 +177,7 @@ def test_random_scripts(compare):
 
 
 def test_a_script_is_translated_once_it_is_hot_and_rests_after_giving_up(start_server):
-    wire = start_server(*NO_PERSISTENCE).connect()
+    wire = start_server(*NO_PERSISTENCE, "--lua-translate-after", 100).connect()
     sha = wire("SCRIPT", "LOAD", "return ARGV[1] + 1")
 
     def run(times, argument=1):
@@ -184,6 +187,11 @@ def test_a_script_is_translated_once_it_is_hot_and_rests_after_giving_up(start_s
     assert run(5) == ({2}, (5, 0))
     assert run(101, "0x10") == ({17}, (6, 1))
     assert run(5) == ({2}, (11, 1))
+
+
+def test_only_a_compiled_server_translates_by_default(kv):
+    expected = b"100" if kv.info("server")["kvserver_compiled"] == "yes" else b"-1"
+    assert kv("CONFIG", "GET", "lua-translate-after")[1] == expected
 
 
 def test_only_so_many_translations_are_kept(start_server):

@@ -19,6 +19,8 @@ _ALLOWANCE: Final = 2**20
 _STEP_COST: Final = _ALLOWANCE // 256
 _COMMAND_COST: Final = 256
 _ITEM_COST: Final = 64
+# Lua is the faster at mere computing.
+_STEPS_PER_COMMAND: Final = 24
 
 _OPERATIONS: Final = """ceil digits equal finite floor give_up greater index length lesser
     modulo next_match number_at sequence to_number to_string tonumber"""
@@ -33,6 +35,7 @@ class Runtime:
         """Of the commands that the current run has called."""
         self._execution = execution
         self._allowance = 0
+        self._steps_left = 0
         self._make_table: MakeTable = self._table
         self._globals: dict[str, object] = {"__builtins__": {}, "inf": math.inf}
         self._globals.update(bytes=bytes, dict=dict, float=float, type=type)
@@ -48,6 +51,7 @@ class Runtime:
         """`args` is the whole request, of `size` bytes. Raises GiveUp."""
         self.replies.clear()
         self._allowance = _ALLOWANCE
+        self._steps_left = _STEPS_PER_COMMAND
         self._spend(size)
         try:
             results = translation(args[3 : 3 + key_count], args[3 + key_count :])
@@ -59,6 +63,7 @@ class Runtime:
         if not values:
             raise GiveUp
         self._spend(_COMMAND_COST)
+        self._steps_left = _STEPS_PER_COMMAND
         args = [value if isinstance(value, bytes) else _to_argument(value) for value in values]
         reply = self._execution.call(args)
         self.replies.append(reply)
@@ -71,14 +76,18 @@ class Runtime:
         return self._received(reply_to_lua(self._make_table, reply, False))
 
     def step(self) -> None:
+        """A turn of a loop, or a call of one of the script's functions."""
         self._spend(_STEP_COST)
+        self._steps_left -= 1
+        if self._steps_left < 0:
+            raise GiveUp
 
     def count(self, start: float, limit: float, stride: float) -> list[float]:
         """The values of a `for` loop, with the rounding of Lua's own."""
         values = []
         value = start - stride + stride
         while value <= limit if stride > 0 else limit <= value:
-            self.step()
+            self._spend(_ITEM_COST)
             values.append(value)
             value += stride
         return values

@@ -93,7 +93,6 @@ class _Statements:
 
     def _while(self) -> None:
         with self._suite(f"while {self._expressions.value().condition}"):
-            self._write("step()")
             self._loop_body()
 
     def _for(self) -> None:
@@ -108,6 +107,7 @@ class _Statements:
 
     def _loop_body(self) -> None:
         self._tokens.expect("do")
+        self._write("step()")
         self._block()
         self._tokens.expect("end")
 

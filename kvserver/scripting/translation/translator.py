@@ -3,6 +3,7 @@
 from typing import Final
 from weakref import WeakSet
 
+from kvserver.config.build import COMPILED
 from kvserver.config.log import log
 from kvserver.config.settings import Integer
 from kvserver.resp.replies import Reply
@@ -12,8 +13,9 @@ from kvserver.scripting.translation.runtime import Runtime
 
 TRANSLATE_AFTER: Final = Integer(
     "lua-translate-after",
-    100,
-    "How many times Lua runs a simple script before a translation takes over. -1 is for ever.",
+    100 if COMPILED else -1,
+    "How many times Lua runs a simple script before a translation takes over. -1 is for ever, and"
+    " is the default of an uncompiled server, where Lua is mostly faster.",
     low=-1,
 )
 
