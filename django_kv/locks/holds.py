@@ -42,8 +42,9 @@ class Holds(Generic[L]):
 
     def close_block(self) -> L | None:
         """Return the block's hold. If the block gave that up, any that is left is another's."""
-        owner = current_owner()
-        if blocks := self._blocks.copy():
+        blocks = self._blocks.copy()
+        owner = blocks[0] if len(blocks) == 1 else current_owner()
+        if blocks:
             # A generator can be closed by another thread or task than the one that ran it.
             owner = owner if owner in blocks else blocks[0]
             self._blocks.remove(owner)
@@ -98,8 +99,8 @@ class Holds(Generic[L]):
         """Undo one acquire in this process. Return whether that was the outermost."""
         self._leases.remove(lease)
         lease.depth -= 1
-        if lease.depth == 0:
-            watchdog().forget(lease)
+        if lease.depth == 0 and lease.renewer:
+            lease.renewer.forget(lease)
         return lease.depth == 0
 
     def lost_error(self) -> LockLost:

@@ -3,11 +3,17 @@
 import math
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from operator import not_
 from time import monotonic
-from typing import Any, ClassVar, Final
+from typing import TYPE_CHECKING, Any, ClassVar, Final
 
 from django_kv.exceptions import OutcomeUnknown, ReplyError, Unavailable
 from django_kv.transport import Batch, Client, Command, Steps
+from django_kv.transport.operations import Step
+
+if TYPE_CHECKING:
+    from django_kv.locks.watchdog import Watchdog
 
 # Redis reads a timeout that rounds to 0 ms as "for ever".
 SHORTEST_BLOCK: Final = 0.002
@@ -37,6 +43,7 @@ class Lease(ABC):
         self.token = os.urandom(16).hex()
         self.deadline = 0.0
         self.owner: object = None
+        self.renewer: Watchdog | None = None
         self.depth = 1
         self.answered = False
         self.failures = 0
@@ -70,9 +77,9 @@ class Lease(ABC):
         give_up = monotonic() + wait
         while True:
             sent = monotonic()
-            busy_ms, replicated = yield from self.write(self.attempt())
+            busy_ms = yield self.write(self.attempt(), granted=not_)
             self.answered = True
-            if not busy_ms and (self.begin(sent, replicated) or (yield from self.confirm())):
+            if not busy_ms and (self.begin(sent) or (yield from self.confirm())):
                 return True
             sent = monotonic()
             if sent >= give_up:
@@ -84,22 +91,21 @@ class Lease(ABC):
             wake: Command[object] = Command("BLPOP", key, f"{sleep:.3f}", block=sleep, key=key)
             try:
                 # Sent together, the claim runs as the release happens: nobody can push in.
-                (_, busy), replicated = yield from self.write(Batch([wake, self.claim()]))
+                _, busy = yield self.write(Batch([wake, self.claim()]), lambda both: not both[1])
             except OutcomeUnknown:
                 continue
             except ReplyError as error:
                 raise_unless_out_of_memory(error)
                 continue
             # Otherwise the next attempt settles it: it knows this token, and starts the lease anew.
-            if not busy and self.begin(sent, replicated):
+            if not busy and self.begin(sent):
                 return True
 
-    def begin(self, sent: float, replicated: bool) -> bool:
+    def begin(self, sent: float) -> bool:
         """Start a hold that was granted at some time after `sent`. False if that is too long ago.
 
         After a long wait or a pause, only the server knows how much of the lease is left.
         """
-        self.require(replicated)
         self.deadline = sent + self.ttl
         return monotonic() - sent < self.ttl / 100
 
@@ -115,20 +121,22 @@ class Lease(ABC):
     def mark_lost(self) -> None:
         self._lost = True
 
-    def write(self, request: Command[Any] | Batch) -> Steps[tuple[Any, bool]]:
-        """Return the request's result, and whether it is as safe from a failover as was asked."""
-        if self.replicate:
-            return (yield from self.client.replicated(request))
-        return (yield request), True
+    def write(self, request: Command[Any] | Batch, granted: Callable[[Any], bool] = bool) -> Step:
+        """If its result is `granted`, it must be as safe from a failover as was asked."""
+        return self._replicated(request, granted) if self.replicate else request
 
-    def require(self, replicated: bool) -> None:
-        if not replicated:
+    def _replicated(
+        self, request: Command[Any] | Batch, granted: Callable[[Any], bool]
+    ) -> Steps[Any]:
+        result, confirmed = yield from self.client.replicated(request)
+        self.answered = True
+        if granted(result) and not confirmed:
             raise Unavailable(f"No replica acknowledged the lock {self.name!r} in time.")
+        return result
 
     def _prolong(self, seconds: float) -> Steps[bool]:
         sent = monotonic()
-        held, replicated = yield from self.write(self.prolong(seconds))
+        held = yield self.write(self.prolong(seconds))
         if held:
-            self.require(replicated)
             self.deadline = max(self.deadline, sent + seconds)
         return bool(held)

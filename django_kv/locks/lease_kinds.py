@@ -1,10 +1,10 @@
 """The commands behind each kind of lease."""
 
-import operator
 import os
 import socket
 import time
 from functools import cache
+from operator import not_
 from typing import Final
 
 from django_kv import lua
@@ -38,13 +38,13 @@ class LockLease(Lease):
     def take(self, wait: float) -> Steps[bool]:
         sent = time.monotonic()
         try:
-            busy, replicated = yield from self.write(self._set(""))
+            busy = yield self.write(self._set(""), granted=not_)
         except ReplyError as error:
             raise_unless_out_of_memory(error)
             self.memory_was_full = True
         else:
             self.answered = True
-            if not busy and (self.begin(sent, replicated) or (yield from self.confirm())):
+            if not busy and (self.begin(sent) or (yield from self.confirm())):
                 return True
             if not wait:
                 return False
@@ -59,7 +59,7 @@ class LockLease(Lease):
     def _set(self, waiter_mark: str) -> Command[int]:
         value = f"{self.token} {time.time_ns() // 1_000_000} {_holder()}{waiter_mark}"
         command: Command[int] = Write("SET", self.key, value, "NX", "PX", milliseconds(self.ttl))
-        command.decode = operator.not_
+        command.decode = not_
         return command
 
     def attempt(self) -> Command[int]:
@@ -84,9 +84,9 @@ class AdoptedLease(LockLease):
     def take(self, wait: float) -> Steps[bool]:
         sent = time.monotonic()
         arguments = self.handed_token, milliseconds(self.ttl), self.token, _holder()
-        taken, replicated = yield from self.write(_ADOPT([self.key], arguments))
+        taken = yield self.write(_ADOPT([self.key], arguments))
         self.answered = True
-        if taken and (self.begin(sent, replicated) or (yield from self.confirm())):
+        if taken and (self.begin(sent) or (yield from self.confirm())):
             return True
         raise LockLost(f"The token no longer holds the lock {self.name!r}.")
 

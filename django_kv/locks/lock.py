@@ -96,9 +96,7 @@ class Lock(BaseLock[LockLease]):
 
     def _fence(self, lease: LockLease) -> Steps[int]:
         if not lease.fence and not lease.lost:
-            fence, replicated = yield from lease.write(lease.next_fence())
-            if fence:
-                lease.require(replicated)
+            if fence := (yield lease.write(lease.next_fence())):
                 lease.fence = fence
             else:
                 lease.mark_lost()

@@ -49,7 +49,9 @@ class Client:
 
     def run(self, operation: Operation[T]) -> T:
         if not isinstance(operation, Command):
-            steps: Routing[T] = self._expand(operation)
+            steps: Routing[T] = (
+                operation if isinstance(operation, GeneratorType) else self._expand(operation)
+            )
             return self._drive(steps)
         reply: Any = None
         if node := self._node_for(operation):
@@ -66,7 +68,9 @@ class Client:
 
     async def arun(self, operation: Operation[T]) -> T:
         if not isinstance(operation, Command):
-            steps: Routing[T] = self._expand(operation)
+            steps: Routing[T] = (
+                operation if isinstance(operation, GeneratorType) else self._expand(operation)
+            )
             return await self._adrive(steps)
         reply: Any = None
         if node := self._node_for(operation):
@@ -181,8 +185,6 @@ class Client:
                 resume, value = steps.throw, error
 
     def _expand(self, operation: object) -> Routing[Any]:
-        if isinstance(operation, GeneratorType):
-            return operation
         if isinstance(operation, Batch):
             return self._deliver(operation)
         if isinstance(operation, Primaries):

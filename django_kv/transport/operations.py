@@ -1,7 +1,8 @@
 """What to ask of a server, described without I/O. `Client.run` and `Client.arun` do the asking.
 
-An operation is one step, or a generator that yields steps and is sent each one's result. A step's
-error is raised inside the generator, and so is a cancellation: `finally` may yield steps too.
+An operation is one step, or a generator that yields steps or other such generators and is sent each
+one's result. A step's error is raised inside the generator, and so is a cancellation: `finally` may
+yield steps too.
 """
 
 from collections.abc import Callable, Generator, Iterable
@@ -57,7 +58,7 @@ class Primaries:
     """Its result lists a `node` for each primary: `[None]`, unless the server is a Cluster."""
 
 
-Step: TypeAlias = Command[Any] | Batch | Sleep | Call | Primaries
+Step: TypeAlias = Command[Any] | Batch | Sleep | Call | Primaries | Generator[Any, Any, Any]
 Steps: TypeAlias = Generator[Step, Any, T]
 Operation: TypeAlias = Command[T] | Steps[T] | Batch | Primaries
 
