@@ -97,6 +97,7 @@ class Interpreter:
         """Free the Lua state now. It refers back to this object, so the collector would be late."""
         self._run = self._run_with_tables = self._compile = closed
         self._load_library = self._collect = closed
+        self.host.functions.clear()
         self.heap.close()
 
     def collect(self) -> None:
