@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 
-from kvserver.scripting.translation.expressions import Expressions
+from kvserver.scripting.translation.expressions import Expressions, as_value
 from kvserver.scripting.translation.library import Function
 from kvserver.scripting.translation.scopes import Assignments, Scopes
 from kvserver.scripting.translation.tokens import END, Tokens, Untranslatable
@@ -122,9 +122,7 @@ class _Statements:
         names = self._tokens.names()
         operands = self._expressions.operands() if self._tokens.accept("=") else []
         if len(operands) != len(names):
-            values = [each for each in operands if isinstance(each, Value)]
-            if len(values) != len(operands):
-                raise Untranslatable("a function in an uneven assignment")
+            values = [as_value(operand) for operand in operands]
             self._store([self._scopes.declare(name) for name in names], values)
             return
         targets, values = [], []

@@ -1,4 +1,4 @@
-"""Lua's expressions as Python source, which calls the helpers in runtime.py.
+"""Lua's expressions as Python source, which calls the helpers in operations.py and runtime.py.
 
 nil is None, a number a float, a string bytes, and a table a list or a dict. No text of the script
 reaches the source except through `repr`. `t` holds a value that is needed twice in a row.
